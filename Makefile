@@ -60,10 +60,11 @@ example: all
 	  -Wl,-rpath,"$(abspath $(STAGE))/lib" -o "$(OUT)/example-$(NAME)"
 	cd examples && "$(abspath $(OUT))/example-$(NAME)"
 
+# In a release build, pip asks cargo for the library as it does for a user, and finds it built.
 test: all
 	$(CARGO) test --locked --workspace
 	PROFILE=$(PROFILE) tests/install/run
-	IRPASS_LIBRARY="$(STAGE)/lib/libirpass.so" python/check
+	$(if $(filter release,$(PROFILE)),,IRPASS_LIBRARY="$(STAGE)/lib/libirpass.so") python/check
 
 # An old file is removed, not overwritten, since a running program may have it mapped.
 install: all

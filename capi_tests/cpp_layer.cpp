@@ -79,7 +79,7 @@ static void tensors_types_and_attributes() {
   FAILS(argument, "but 1 were given", Tensor::of<float>({2}, {1}));
 
   auto memory = std::make_shared<Floats>(Floats{3, 4});
-  Tensor lent = Tensor::from_dlpack(Tensor::wrap(DType::float32, {2}, memory->data(), memory).to_dlpack());
+  Tensor lent = Tensor::from_dlpack(Tensor::wrap({2}, memory->data(), memory).to_dlpack());
   CHECK(lent.bytes() == memory->data() && lent.copy().bytes() != memory->data() && memory.use_count() == 2);
   save_tensors({{"a", lent}, {"b", flags}}, "both.safetensors");
   lent = Tensor();
@@ -100,7 +100,9 @@ static void tensors_types_and_attributes() {
   CHECK(op("cast", {padded}, {{"dtype", DType::int8}}).dtype() == DType::int8);
   FAILS(argument, "not an integer", padded.attr("pad_mode").integer());
   FAILS(type, "add", padded + builder.constant(pair(1, 2)));
-  FAILS(type, "add", builder.finish(padded));
+  CHECK(op("cast", {padded}, {{"dtype", "int8"}}).attr("dtype").dtype() == DType::int8);
+  FAILS(argument, "not a data type", padded.attr("pad_mode").dtype());
+  CHECK(builder.finish(padded).function().result().is_op("nn.pad"));
 }
 
 static void building_and_walking() {
@@ -134,6 +136,19 @@ static void building_and_walking() {
   CHECK(diamond.result().dominator() == top && std::unordered_set<Expr>(diamond.begin(), diamond.end()).size() == 4);
 }
 
+static void joining_modules() {
+  Builder builder(of_pair("%x"));
+  RETHROWS(builder.if_else(builder.scalar(1, DType::boolean), throwing<Expr>, throwing<Expr>));
+  builder.discard();
+  builder.add_prelude();
+  CHECK(builder.parse_type("List[bool]").name() == "List");
+  builder.import_function("slope", of_pair("%x * %x").transform("gradient(value=false)").function());
+  CompileOptions options;
+  options.entry = "slope";
+  CHECK(run(builder.finish(), options) == Floats{2, 4});
+  CHECK(Executable(builder.finish().bind_params({{"x", pair(3, 4)}}, "slope"), options).inputs().empty());
+}
+
 static void modules_and_pipelines() {
   Module open = Module::parse("def @main(%x: Tensor[(?), float32], %y: Tensor[(2), float32]) { negative(%x) * %y }");
   open.save("open.relay");
@@ -161,13 +176,14 @@ static void patterns_and_rules() {
   namespace p = pattern;
   Module module = of_pair("sum(exp(%x) * 2f + %x, axis=[0], keepdims=True)");
   Pattern sum =
-      p::op("sum")(p::op("nn.relu").optional(p::op_class("elementwise")("?x") * p::constant(2) + p::any("x")));
+      p::op("sum")(p::op("nn.relu").optional(p::op_class(OpClass::elementwise)("?x") * p::constant(2) + p::any("x")));
   Match found =
       find(module, sum.with_attr("keepdims", true).with_attr_like("axis", "?axes").with_type_like("?T")).at(0);
   CHECK(found["x"].name() == "x" && found.value("axes").integers() == Shape{0} && found.type("T").shape() == Shape{1});
   CHECK(found.global() == "main" && !found.has("y") && match(found.root(), sum | p::var()) && !match(found["x"], sum));
   FAILS(argument, "does not bind ?y", found["y"]);
   CHECK(find(module, p::any().where([](const Expr& e) { return e.is_op("exp"); })).size() == 1);
+  CHECK(describe(module, "exp(?x)").find("?x = the variable %x") != std::string::npos);
   CHECK(explain(module, "sum(exp(_))").find("add") != std::string::npos);
 
   auto captured = std::make_shared<int>();
@@ -221,7 +237,8 @@ static void running_and_training() {
   TrainerOptions options;
   options.momentum = 0.5;
   Trainer trainer(of_pair("sum(%x * %x)"), {{"x", x}}, options);
-  CHECK(trainer.inputs().empty() && trainer.step({}, 0.25f) == 97 && x.to_vector<float>() == Floats{2, 4.5});
+  CHECK(trainer.inputs().empty() && trainer.outputs().empty() && trainer.step({}, 0.25) == 97 &&
+        x.to_vector<float>() == Floats{2, 4.5});
   CHECK(trainer.state().begin()->second.to_vector<float>() == Floats{8, 18});
 }
 
@@ -293,6 +310,7 @@ int main() {
   errors();
   tensors_types_and_attributes();
   building_and_walking();
+  joining_modules();
   modules_and_pipelines();
   patterns_and_rules();
   kernels_and_back_ends();

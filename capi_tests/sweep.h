@@ -1,5 +1,5 @@
 // The good and bad arguments of the program that tests/capi/sweep.rs writes.
-#include "check.h"
+#include "v1/check.h"
 
 // One good argument of each type. They last for the whole program.
 static struct {

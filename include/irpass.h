@@ -113,7 +113,7 @@ typedef void (*irpass_destructor)(void *user);
 // The forms of a type.
 typedef uint32_t irpass_type_kind;
 
-// The shape that a parameter of `@main` is to have.
+// The shape that a parameter is to have.
 typedef struct irpass_param_shape {
   // Without `%`.
   const char *name;
@@ -146,9 +146,9 @@ typedef struct irpass_load_options {
   irpass_format format;
   // What errors call a text that is read from memory.
   const char *name;
-  // As for `irpass_module_bind_params`. An ONNX model whose ranks or axes hang on an input needs it here.
+  // As for `irpass_module_bind_params` on `@main`. An ONNX model whose ranks or axes hang on an input needs it here.
   const struct irpass_tensor_map *params;
-  // As for `irpass_module_fix_shapes`.
+  // As for `irpass_module_fix_shapes` on `@main`.
   const struct irpass_param_shape *shapes;
   size_t shape_count;
   // Unless NULL, an ONNX model's float initialisers become parameters after its inputs, so that they can be trained,
@@ -264,6 +264,9 @@ typedef struct irpass_visit {
 typedef struct irpass_error *(*irpass_mutator)(void *user,
                                                const struct irpass_visit *visit,
                                                struct irpass_expr *replacement);
+
+// How an operator's results depend on its operands. Fusion, fission and patterns go by it.
+typedef uint32_t irpass_op_class;
 
 // Variants of a list of patterns, to combine with `|`.
 typedef uint32_t irpass_pattern_flags;
@@ -507,6 +510,7 @@ typedef struct irpass_run_options {
   struct irpass_stats **stats;
 } irpass_run_options;
 
+// How a trainer updates the weights.
 typedef uint32_t irpass_optimizer;
 
 // Options for a trainer.
@@ -515,10 +519,10 @@ typedef struct irpass_trainer_options {
   irpass_optimizer optimizer;
   // For SGD.
   double momentum;
-  // For Adam. 0 stands for 0.9, 0.999 and 1e-8.
-  double beta1;
-  double beta2;
-  double epsilon;
+  // For Adam. NULL stands for 0.9, 0.999 and 1e-8.
+  const double *beta1;
+  const double *beta2;
+  const double *epsilon;
   double weight_decay;
   // Compute values again, as far as it takes for a step's `peak_bytes` to fit. 0 is no limit.
   size_t max_bytes;
@@ -538,9 +542,6 @@ typedef struct irpass_attr_spec {
   // In a catalog, the same for people: `axis: an integer; by default 1`. Not read otherwise.
   const char *description;
 } irpass_attr_spec;
-
-// How an operator's results depend on its operands. Fusion, fission and patterns go by it.
-typedef uint32_t irpass_op_class;
 
 // An operator. Only irpass makes one, and a later version may add fields.
 typedef struct irpass_op_info {
@@ -882,10 +883,10 @@ typedef struct irpass_pass_def {
 #define IRPASS_ESCAPE_DUPLICATE 2
 
 // `v = momentum * v + g + weight_decay * w`, then `w -= learning_rate * v`.
-#define IRPASS_SGD 0
+#define IRPASS_OPTIMIZER_SGD 0
 
 // Adam with bias correction. Its weight decay is decoupled from the gradient, as in AdamW.
-#define IRPASS_ADAM 1
+#define IRPASS_OPTIMIZER_ADAM 1
 
 // Nothing is promised.
 #define IRPASS_CLASS_OPAQUE 0
@@ -968,6 +969,9 @@ const struct irpass_attr *irpass_attr_find(const struct irpass_attr *attrs, size
 
 // The name of a data type in text, such as `float32`, or NULL. The string is static.
 const char *irpass_dtype_name(irpass_dtype dtype);
+
+// The data type of that name, as an attribute gives it, or 0.
+irpass_dtype irpass_dtype_find(const char *name);
 
 // Makes a tensor with a copy of the elements at `data`, or of zeros where `data` is NULL. The caller owns it.
 struct irpass_error *irpass_tensor_new(irpass_dtype dtype,
@@ -1144,14 +1148,17 @@ struct irpass_error *irpass_module_share(const struct irpass_module *module, str
 // Frees a handle, and ends all that was borrowed from it. Modules and executables that were made from it live on.
 void irpass_module_free(struct irpass_module *module);
 
-// Makes a module in which the parameters of `@main` that `params` names are constants. They share the tensors' elements,
-// which must not change afterwards. The caller owns the module.
+// Makes a module in which the parameters that `params` names are constants, in the global `name`, by default `main`. They
+// share the tensors' elements, which must not change afterwards. The caller owns the module.
 struct irpass_error *irpass_module_bind_params(const struct irpass_module *module,
+                                               const char *name,
                                                const struct irpass_tensor_map *params,
                                                struct irpass_module **out);
 
-// Makes a module in which parameters of `@main` have these shapes in place of open ones. The caller owns it.
+// Makes a module in which parameters of the global `name`, by default `main`, have these shapes in place of open ones. The
+// caller owns it.
 struct irpass_error *irpass_module_fix_shapes(const struct irpass_module *module,
+                                              const char *name,
                                               const struct irpass_param_shape *shapes,
                                               size_t count,
                                               struct irpass_module **out);
@@ -1245,7 +1252,7 @@ struct irpass_error *irpass_expr_post_dominator(const struct irpass_function *fu
                                                 struct irpass_expr expr,
                                                 struct irpass_expr *out);
 
-// ==== Building modules ===============================================================================================
+// ==== Builders =======================================================================================================
 
 // Makes a builder, which the caller owns. It starts with the functions and data types of `base`, which may be NULL.
 struct irpass_error *irpass_builder_new(const struct irpass_module *base, struct irpass_builder **out);
@@ -1253,16 +1260,27 @@ struct irpass_error *irpass_builder_new(const struct irpass_module *base, struct
 // Frees a builder. One that was given to a callback is left alone.
 void irpass_builder_free(struct irpass_builder *builder);
 
-// The first error, or NULL. Borrowed from the builder.
+// The first error, or NULL. Borrowed from the builder, until `irpass_builder_take_error`.
 const struct irpass_error *irpass_builder_error(const struct irpass_builder *builder);
 
+// Hands the first error, or NULL, to the caller, and lets building go on. A call that failed to build a value has added
+// nothing. After one that failed to open or close a block, the global cannot be defined: use `irpass_build_discard`.
+struct irpass_error *irpass_builder_take_error(struct irpass_builder *builder);
+
+// As `irpass_type_parse`, with the data types that the builder has so far.
+struct irpass_error *irpass_builder_parse_type(const struct irpass_builder *builder,
+                                               const char *text,
+                                               struct irpass_type **out);
+
 // The function that is being built, in which to look at its expressions. Borrowed from the builder, until
-// `irpass_build_define`.
+// `irpass_build_define` or `irpass_build_discard`.
 const struct irpass_function *irpass_builder_function(const struct irpass_builder *builder);
 
 // Gives the module of all that has been defined, which the caller owns, or else the builder's first error. The builder
 // can go on, and must still be freed.
 struct irpass_error *irpass_builder_finish(const struct irpass_builder *builder, struct irpass_module **out);
+
+// ==== Building globals and data types ================================================================================
 
 // Makes all that was built since the last such call the global `name`, without `@`, in place of any of that name. Its
 // expressions are stale afterwards. `signature` may be NULL.
@@ -1270,6 +1288,14 @@ void irpass_build_define(struct irpass_builder *builder,
                          const char *name,
                          struct irpass_expr result,
                          const struct irpass_signature *signature);
+
+// Forgets all that was built since the last `irpass_build_define`, open blocks included. Its expressions are stale
+// afterwards. Take any error first.
+void irpass_build_discard(struct irpass_builder *builder);
+
+// Makes `function`, of any module, the global `name`, in place of any of that name. The globals and data types that it
+// names, its own old name included, are then the builder's: `irpass_builder_finish` checks that they exist and fit.
+void irpass_build_import(struct irpass_builder *builder, const char *name, const struct irpass_function *function);
 
 // Removes the global `name`. By the end, no function may name it.
 void irpass_build_remove(struct irpass_builder *builder, const char *name);
@@ -1289,8 +1315,11 @@ struct irpass_expr irpass_build_param(struct irpass_builder *builder, const char
 // A constant. It shares the tensor's elements, which must not change afterwards. The caller keeps its handle.
 struct irpass_expr irpass_build_constant(struct irpass_builder *builder, const struct irpass_tensor *tensor);
 
-// A scalar constant. An integer type must be able to hold `value` exactly.
-struct irpass_expr irpass_build_scalar(struct irpass_builder *builder, irpass_dtype dtype, double value);
+// A scalar constant. An integer type must be able to hold `value` exactly, and that must be less than 2^53 in size, since
+// a larger one may have been rounded on its way here.
+struct irpass_expr irpass_build_scalar(struct irpass_builder *builder,
+                                       irpass_dtype dtype,
+                                       double value);
 
 // A call of the operator `name`. An attribute that is left out has its default.
 struct irpass_expr irpass_build_op(struct irpass_builder *builder,
@@ -1350,8 +1379,8 @@ struct irpass_expr irpass_build_like(struct irpass_builder *builder,
 // Gives an expression the name, without `%`, that printing prefers for it.
 void irpass_build_name(struct irpass_builder *builder, struct irpass_expr expr, const char *name);
 
-// Says where in the host's own source the expressions that follow come from, for errors when they run. A global has one
-// `file`, the last that was given; NULL keeps it.
+// Says where in the host's own source the expressions that follow come from, for errors when they are built and when
+// they run. Line 0 is nowhere. A global has one `file`, the last that was given; NULL keeps it.
 void irpass_build_place(struct irpass_builder *builder, const char *file, uint32_t line, uint32_t column);
 
 // ==== Building branches and local functions ==========================================================================
@@ -1405,8 +1434,9 @@ struct irpass_error *irpass_module_mutate(const struct irpass_module *module,
                                           void *user,
                                           struct irpass_module **out);
 
-// Makes a module, which the caller owns, whose `@main` is the part of the global `name` that computes `outputs` from
-// `inputs`. The inputs become its parameters. Both are expressions of the function that `module` lends.
+// Makes a module, which the caller owns, whose `@main` is the part of the global `name`, by default `main`, that
+// computes `outputs` from `inputs`. The inputs become its parameters. Both are expressions of the function that `module`
+// lends.
 struct irpass_error *irpass_module_extract(const struct irpass_module *module,
                                            const char *name,
                                            const struct irpass_expr *inputs,
@@ -1449,8 +1479,8 @@ struct irpass_error *irpass_pattern_global(const char *name, struct irpass_patte
 // The operator `name`, as a callee.
 struct irpass_error *irpass_pattern_op(const char *name, struct irpass_pattern **out);
 
-// `#name`: any operator of a class, such as `elementwise`, as a callee.
-struct irpass_error *irpass_pattern_op_class(const char *name, struct irpass_pattern **out);
+// `#elementwise` and its like: any operator of a class, as a callee.
+struct irpass_error *irpass_pattern_op_class(irpass_op_class op_class, struct irpass_pattern **out);
 
 // The constructor `name` of a data type, as a callee.
 struct irpass_error *irpass_pattern_constructor(const char *name, struct irpass_pattern **out);
@@ -1541,11 +1571,11 @@ struct irpass_error *irpass_module_match(const struct irpass_module *module,
                                          struct irpass_matches **out);
 
 // Looks at `expr` alone, and gives a list, which the caller owns, of one match or none. `function` may be a builder's.
-// `module` may be NULL; it lets the pattern see the bodies and attributes of globals.
-struct irpass_error *irpass_expr_match(const struct irpass_module *module,
-                                       const struct irpass_function *function,
+// `scope` may be NULL; it lets the pattern see the bodies and attributes of globals.
+struct irpass_error *irpass_expr_match(const struct irpass_function *function,
                                        struct irpass_expr expr,
                                        const struct irpass_pattern *pattern,
+                                       const struct irpass_module *scope,
                                        struct irpass_matches **out);
 
 // Says for the nearest misses which sub-pattern failed at which expression, and why, as a string that the caller owns. It
@@ -1706,7 +1736,7 @@ struct irpass_error *irpass_run(const struct irpass_executable *executable,
 struct irpass_error *irpass_run_into(const struct irpass_executable *executable,
                                      const struct irpass_tensor *const *inputs,
                                      size_t input_count,
-                                     const struct irpass_tensor *const *outputs,
+                                     struct irpass_tensor *const *outputs,
                                      size_t output_count,
                                      const struct irpass_run_options *options);
 
@@ -1734,13 +1764,19 @@ size_t irpass_trainer_input_count(const struct irpass_trainer *trainer);
 // One of the tensors that a step takes, or NULL past the last. Borrowed from the trainer.
 const struct irpass_port *irpass_trainer_input(const struct irpass_trainer *trainer, size_t index);
 
+// The number of tensors that a step gives: the function's results after the loss.
+size_t irpass_trainer_output_count(const struct irpass_trainer *trainer);
+
+// One of the tensors that a step gives, or NULL past the last. Borrowed from the trainer.
+const struct irpass_port *irpass_trainer_output(const struct irpass_trainer *trainer, size_t index);
+
 // Takes one step. The function's results after the loss, if any, go into the caller's `outputs`, as in `irpass_run_into`.
 // `loss`, which may be NULL, gets the loss from before the update. A failure leaves the weights and the state as they were.
-struct irpass_error *irpass_trainer_step(const struct irpass_trainer *trainer,
+struct irpass_error *irpass_trainer_step(struct irpass_trainer *trainer,
                                          const struct irpass_tensor *const *inputs,
                                          size_t input_count,
-                                         float learning_rate,
-                                         const struct irpass_tensor *const *outputs,
+                                         double learning_rate,
+                                         struct irpass_tensor *const *outputs,
                                          size_t output_count,
                                          double *loss,
                                          const struct irpass_run_options *options);
@@ -1810,6 +1846,7 @@ struct irpass_api {
   bool (*cancel_is_set)(const struct irpass_cancel *cancel);
   const struct irpass_attr *(*attr_find)(const struct irpass_attr *attrs, size_t count, const char *name);
   const char *(*dtype_name)(irpass_dtype dtype);
+  irpass_dtype (*dtype_find)(const char *name);
   struct irpass_error *(*tensor_new)(irpass_dtype dtype, const int64_t *shape, size_t rank, const void *data, struct irpass_tensor **out);
   struct irpass_error *(*tensor_wrap)(irpass_dtype dtype, const int64_t *shape, size_t rank, void *data, void *user, irpass_destructor destroy, struct irpass_tensor **out);
   struct irpass_error *(*tensor_share)(const struct irpass_tensor *tensor, struct irpass_tensor **out);
@@ -1854,8 +1891,8 @@ struct irpass_api {
   const char *(*type_type_param)(const struct irpass_type *type, size_t index);
   struct irpass_error *(*module_share)(const struct irpass_module *module, struct irpass_module **out);
   void (*module_free)(struct irpass_module *module);
-  struct irpass_error *(*module_bind_params)(const struct irpass_module *module, const struct irpass_tensor_map *params, struct irpass_module **out);
-  struct irpass_error *(*module_fix_shapes)(const struct irpass_module *module, const struct irpass_param_shape *shapes, size_t count, struct irpass_module **out);
+  struct irpass_error *(*module_bind_params)(const struct irpass_module *module, const char *name, const struct irpass_tensor_map *params, struct irpass_module **out);
+  struct irpass_error *(*module_fix_shapes)(const struct irpass_module *module, const char *name, const struct irpass_param_shape *shapes, size_t count, struct irpass_module **out);
   struct irpass_error *(*module_difference)(const struct irpass_module *a, const struct irpass_module *b, char **out);
   size_t (*module_function_count)(const struct irpass_module *module);
   const struct irpass_function *(*module_function)(const struct irpass_module *module, size_t index);
@@ -1880,9 +1917,13 @@ struct irpass_api {
   struct irpass_error *(*builder_new)(const struct irpass_module *base, struct irpass_builder **out);
   void (*builder_free)(struct irpass_builder *builder);
   const struct irpass_error *(*builder_error)(const struct irpass_builder *builder);
+  struct irpass_error *(*builder_take_error)(struct irpass_builder *builder);
+  struct irpass_error *(*builder_parse_type)(const struct irpass_builder *builder, const char *text, struct irpass_type **out);
   const struct irpass_function *(*builder_function)(const struct irpass_builder *builder);
   struct irpass_error *(*builder_finish)(const struct irpass_builder *builder, struct irpass_module **out);
   void (*build_define)(struct irpass_builder *builder, const char *name, struct irpass_expr result, const struct irpass_signature *signature);
+  void (*build_discard)(struct irpass_builder *builder);
+  void (*build_import)(struct irpass_builder *builder, const char *name, const struct irpass_function *function);
   void (*build_remove)(struct irpass_builder *builder, const char *name);
   void (*build_data_type)(struct irpass_builder *builder, const struct irpass_data_type *data_type);
   void (*build_prelude)(struct irpass_builder *builder);
@@ -1923,7 +1964,7 @@ struct irpass_api {
   struct irpass_error *(*pattern_const)(const double *number, struct irpass_pattern **out);
   struct irpass_error *(*pattern_global)(const char *name, struct irpass_pattern **out);
   struct irpass_error *(*pattern_op)(const char *name, struct irpass_pattern **out);
-  struct irpass_error *(*pattern_op_class)(const char *name, struct irpass_pattern **out);
+  struct irpass_error *(*pattern_op_class)(irpass_op_class op_class, struct irpass_pattern **out);
   struct irpass_error *(*pattern_constructor)(const char *name, struct irpass_pattern **out);
   struct irpass_error *(*pattern_call)(const struct irpass_pattern *callee, const struct irpass_pattern *const *operands, size_t count, irpass_pattern_flags flags, struct irpass_pattern **out);
   struct irpass_error *(*pattern_with_attr)(const struct irpass_pattern *pattern, const struct irpass_attr *attr, struct irpass_pattern **out);
@@ -1939,7 +1980,7 @@ struct irpass_api {
   struct irpass_error *(*pattern_if)(const struct irpass_pattern *condition, const struct irpass_pattern *then, const struct irpass_pattern *otherwise, struct irpass_pattern **out);
   struct irpass_error *(*pattern_dominates)(const struct irpass_pattern *parent, const struct irpass_pattern *path, const struct irpass_pattern *child, struct irpass_pattern **out);
   struct irpass_error *(*module_match)(const struct irpass_module *module, const struct irpass_pattern *pattern, const struct irpass_match_options *options, struct irpass_matches **out);
-  struct irpass_error *(*expr_match)(const struct irpass_module *module, const struct irpass_function *function, struct irpass_expr expr, const struct irpass_pattern *pattern, struct irpass_matches **out);
+  struct irpass_error *(*expr_match)(const struct irpass_function *function, struct irpass_expr expr, const struct irpass_pattern *pattern, const struct irpass_module *scope, struct irpass_matches **out);
   struct irpass_error *(*module_explain)(const struct irpass_module *module, const struct irpass_pattern *pattern, const struct irpass_match_options *options, char **out);
   size_t (*matches_count)(const struct irpass_matches *matches);
   const struct irpass_match *(*matches_get)(const struct irpass_matches *matches, size_t index);
@@ -1971,13 +2012,15 @@ struct irpass_api {
   const struct irpass_port *(*executable_output)(const struct irpass_executable *executable, size_t index);
   struct irpass_error *(*executable_random_inputs)(const struct irpass_executable *executable, uint64_t seed, struct irpass_tensor_map *inputs);
   struct irpass_error *(*run)(const struct irpass_executable *executable, const struct irpass_tensor *const *inputs, size_t input_count, struct irpass_tensor **outputs, size_t output_count, const struct irpass_run_options *options);
-  struct irpass_error *(*run_into)(const struct irpass_executable *executable, const struct irpass_tensor *const *inputs, size_t input_count, const struct irpass_tensor *const *outputs, size_t output_count, const struct irpass_run_options *options);
+  struct irpass_error *(*run_into)(const struct irpass_executable *executable, const struct irpass_tensor *const *inputs, size_t input_count, struct irpass_tensor *const *outputs, size_t output_count, const struct irpass_run_options *options);
   void (*stats_free)(struct irpass_stats *stats);
   struct irpass_error *(*trainer_new)(const struct irpass_module *module, const struct irpass_tensor_map *weights, const struct irpass_trainer_options *options, const struct irpass_compile_options *compile_options, struct irpass_trainer **out);
   void (*trainer_free)(struct irpass_trainer *trainer);
   size_t (*trainer_input_count)(const struct irpass_trainer *trainer);
   const struct irpass_port *(*trainer_input)(const struct irpass_trainer *trainer, size_t index);
-  struct irpass_error *(*trainer_step)(const struct irpass_trainer *trainer, const struct irpass_tensor *const *inputs, size_t input_count, float learning_rate, const struct irpass_tensor *const *outputs, size_t output_count, double *loss, const struct irpass_run_options *options);
+  size_t (*trainer_output_count)(const struct irpass_trainer *trainer);
+  const struct irpass_port *(*trainer_output)(const struct irpass_trainer *trainer, size_t index);
+  struct irpass_error *(*trainer_step)(struct irpass_trainer *trainer, const struct irpass_tensor *const *inputs, size_t input_count, double learning_rate, struct irpass_tensor *const *outputs, size_t output_count, double *loss, const struct irpass_run_options *options);
   const struct irpass_tensor_map *(*trainer_state)(const struct irpass_trainer *trainer);
   struct irpass_error *(*catalog_new)(struct irpass_catalog **out);
   void (*catalog_free)(struct irpass_catalog *catalog);
@@ -1991,6 +2034,9 @@ struct irpass_api {
 
 // What a plugin defines, and `irpass_plugin_load` calls. The plugin reaches irpass through `api` alone and does not link
 // it, since the program that loads it may hold a copy of its own.
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
 irpass_error *irpass_plugin_init(const irpass_api *api);
 
 // ==== Filling in attributes ==========================================================================================

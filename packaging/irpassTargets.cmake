@@ -15,9 +15,11 @@ function(irpass_import_targets prefix headers version)
     IMPORTED_SONAME "libirpass.so.${major}"
     INTERFACE_LINK_LIBRARIES irpass::headers)
 
+  # `nodelete` keeps a shared library that holds irpass mapped, as libirpass.so is.
   add_library(irpass::static STATIC IMPORTED ${ARGN})
   set_target_properties(irpass::static PROPERTIES
     IMPORTED_LOCATION "${prefix}/lib/libirpass.a"
+    INTERFACE_LINK_OPTIONS "LINKER:-z,nodelete"
     INTERFACE_LINK_LIBRARIES "irpass::headers;pthread;dl;m")
 
   add_executable(irpass::command IMPORTED ${ARGN})

@@ -1,4 +1,4 @@
-//! Runs the examples in `README.md` and `docs/`, and checks their links. What a fence's info string says decides how:
+//! Runs the examples in the pages at the top and in `docs/`, and checks their links. What a fence's info string says decides how:
 //!
 //! - `file=NAME` saves the block for the later examples of its page;
 //! - `from=PATH` says that the block is an excerpt of that file, up to indentation;
@@ -6,11 +6,14 @@
 //! - in `console`, each `$ command` must print the lines under it, where `...` stands for any lines;
 //! - `c` and `cpp` must build and exit with 0.
 
+#[path = "harness/files.rs"]
+mod files;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+use self::files::{find_files, root};
 
 struct Block {
     info: String,
@@ -24,10 +27,8 @@ impl Block {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    docs.chain([Path::new(ROOT).join("README.md")])
-        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
-        .collect()
+    let at_the_top = ["README.md", "CONTRIBUTING.md"].map(|page| root().join(page));
+    [find_files(&root().join("docs"), "md"), at_the_top.into()].concat()
 }
 
 fn blocks(page: &str) -> Vec<Block> {
@@ -47,7 +48,7 @@ fn shell(command: &str, folder: &Path) -> (bool, String) {
         .env("PATH", format!("{}:{}", built.display(), std::env::var("PATH").unwrap()))
         .env("LIBRARY_PATH", built.join("deps"))
         .env("LD_LIBRARY_PATH", built.join("deps"))
-        .env("CPATH", Path::new(ROOT).join("include"))
+        .env("CPATH", root().join("include"))
         .current_dir(folder)
         .output()
         .unwrap();
@@ -68,7 +69,7 @@ fn trimmed(text: &str) -> Vec<&str> {
 
 fn check(block: &Block, folder: &Path) -> Result<(), String> {
     if let Some(path) = block.option("from") {
-        let source = fs::read_to_string(Path::new(ROOT).join(path)).map_err(|error| format!("{path}: {error}"))?;
+        let source = fs::read_to_string(root().join(path)).map_err(|error| format!("{path}: {error}"))?;
         let excerpt = [vec!["..."], trimmed(&block.text), vec!["..."]].concat();
         return lines_match(&excerpt, &trimmed(&source)).then_some(()).ok_or(format!("this is not in {path}"));
     }

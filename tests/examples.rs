@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use self::harness::{Outcome, root};
-use self::programs::{compiler, succeed};
+use self::programs::succeed;
 
 fn main() -> ExitCode {
     harness::run(programs::sources(&examples()), |name, scratch| match name {
@@ -22,6 +22,10 @@ fn main() -> ExitCode {
 
 fn examples() -> PathBuf {
     root().join("examples")
+}
+
+fn compiler(source: &Path) -> Command {
+    programs::compiler(source, "include")
 }
 
 fn run_program(name: &str, scratch: &Path) -> Outcome {

@@ -1,16 +1,15 @@
 //! Each folder of `src/` uses only those above it in the table of `docs/architecture.md`.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+#[path = "harness/files.rs"]
+mod files;
 
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
-}
+use std::fs;
+
+use self::files::{find_files, root};
 
 #[test]
 fn no_folder_uses_one_below_it() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = root();
     let page = fs::read_to_string(root.join("docs/architecture.md")).unwrap();
     let layers: Vec<&str> = page.lines().filter_map(|row| row.strip_prefix("| `src/")?.split('`').next()).collect();
     for folder in
@@ -19,7 +18,7 @@ fn no_folder_uses_one_below_it() {
         let name = folder.file_name().unwrap().to_str().unwrap();
         let level =
             layers.iter().position(|layer| *layer == name).unwrap_or_else(|| panic!("src/{name} is not in the table"));
-        for file in files(&folder) {
+        for file in find_files(&folder, "rs") {
             let source = fs::read_to_string(&file).unwrap();
             for path in source.split("crate::").skip(1) {
                 let used =

@@ -66,6 +66,7 @@ class Value {
     return kind_ == AttrKind::integer ? double(integer_) : expect(AttrKind::number, "a number").number_;
   }
   std::string string() const { return expect(AttrKind::string, "a string").string_; }
+  DType dtype() const { return dtype_named(string()); }
   std::vector<int64_t> integers() const { return expect(AttrKind::integers, "a list of integers").integers_; }
   std::vector<Value> items() const {
     if (kind_ == AttrKind::integers) return std::vector<Value>(integers_.begin(), integers_.end());

@@ -21,7 +21,8 @@ struct Arm {
   std::function<Expr(const std::vector<Expr>&)> body;
 };
 
-// Builds one global function after another. A call that does not type-check throws, and so does every call after it.
+// Builds one global function after another. A call that does not type-check throws, and building can go on. Where an
+// exception leaves a branch or a local function, the global cannot be defined any more: `discard` it.
 class Builder : public detail::Handle<irpass_builder> {
  public:
   Builder() : Handle(detail::make(api().builder_free, api().builder_new, nullptr)) {}
@@ -32,6 +33,12 @@ class Builder : public detail::Handle<irpass_builder> {
   // Makes all that was built since the last such call the global `name`.
   void define(const std::string& name, const Expr& result, const Signature& signature = {}) const {
     step(api().build_define, name.c_str(), result.raw(), RawSignature(signature).get());
+  }
+  // Forgets all that was built since then.
+  void discard() const { step(api().build_discard); }
+  // Makes a function of any module the global `name`. What it names must be here too, by the end.
+  void import_function(const std::string& name, const Function& function) const {
+    step(api().build_import, name.c_str(), function.raw());
   }
   void remove(const std::string& name) const { step(api().build_remove, name.c_str()); }
   void add_prelude() const { step(api().build_prelude); }
@@ -45,6 +52,10 @@ class Builder : public detail::Handle<irpass_builder> {
     irpass_data_type raw_type{type.name.c_str(), type_params.data(), type_params.size(), constructors.data(),
                               constructors.size()};
     step(api().build_data_type, &raw_type);
+  }
+  // It may name the data types that have been added.
+  Type parse_type(const std::string& text) const {
+    return Type(detail::make(api().type_free, api().builder_parse_type, raw(), text.c_str()));
   }
   Module finish() const { return Module::from_call(api().builder_finish, raw()); }
   // Defines `@main` first.
@@ -125,7 +136,7 @@ class Builder : public detail::Handle<irpass_builder> {
     step(api().build_name, expr.raw(), name.c_str());
     return expr;
   }
-  // Says where in the host's source the expressions that follow come from, for errors when they run.
+  // Says where in the host's source the expressions that follow come from, for errors when they are built or run.
   void set_place(const Place& place) const {
     step(api().build_place, detail::or_null(place.file), place.line, place.column);
   }
@@ -160,20 +171,16 @@ class Builder : public detail::Handle<irpass_builder> {
             lists.emplace_back(std::move(fields)).data(), left.fields.size()};
   }
 
-  void raise_any_error() const {
-    if (const irpass_error* error = api().builder_error(raw())) detail::raise(error);
-  }
-
   template <class Call, class... Args>
   void step(Call entry, Args... args) const {
     entry(raw(), args...);
-    raise_any_error();
+    check(api().builder_take_error(raw()));
   }
 
   template <class Call, class... Args>
   Expr build(Call entry, Args... args) const {
     irpass_expr expr = entry(raw(), args...);
-    raise_any_error();
+    check(api().builder_take_error(raw()));
     return {home(), expr};
   }
 };

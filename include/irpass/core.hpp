@@ -130,14 +130,6 @@ inline irpass_error* keep_current_exception(Code code, const char* message) {
   return error;
 }
 
-[[noreturn]] inline void raise(const irpass_error* raw) {
-  Error error(raw);
-  Thrown last = std::exchange(thrown(), {});
-  bool holds_it = std::string_view(error.what()).find(last.message) != std::string_view::npos;
-  if (last.exception && last.code == irpass_code(error.code()) && holds_it) std::rethrow_exception(last.exception);
-  throw error;
-}
-
 }  // namespace detail
 
 inline Error::Error(const irpass_error* error)
@@ -149,10 +141,14 @@ inline Error::Error(const irpass_error* error)
 }
 
 // Frees and throws what a function of irpass.h returned, unless that is NULL.
-inline void check(irpass_error* error) {
-  if (!error) return;
-  std::unique_ptr<irpass_error, void (*)(irpass_error*)> owner(error, api().error_free);
-  detail::raise(error);
+inline void check(irpass_error* raw) {
+  if (!raw) return;
+  std::unique_ptr<irpass_error, void (*)(irpass_error*)> owner(raw, api().error_free);
+  Error error(raw);
+  detail::Thrown last = std::exchange(detail::thrown(), {});
+  bool holds_it = std::string_view(error.what()).find(last.message) != std::string_view::npos;
+  if (last.exception && last.code == irpass_code(error.code()) && holds_it) std::rethrow_exception(last.exception);
+  throw error;
 }
 
 // The reverse of `check`, for the body of a C callback: no exception leaves it.

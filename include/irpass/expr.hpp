@@ -30,6 +30,16 @@ enum class ExprKind : irpass_node_kind {
   ref_write = IRPASS_NODE_REF_WRITE,
 };
 
+// How an operator's results depend on its operands.
+enum class OpClass : irpass_op_class {
+  opaque = IRPASS_CLASS_OPAQUE,
+  elementwise = IRPASS_CLASS_ELEMENTWISE,
+  broadcast = IRPASS_CLASS_BROADCAST,
+  injective = IRPASS_CLASS_INJECTIVE,
+  reduction = IRPASS_CLASS_REDUCTION,
+  contraction = IRPASS_CLASS_CONTRACTION,
+};
+
 // The left side of a `match` arm.
 struct Case {
   enum class Kind : irpass_case_kind {

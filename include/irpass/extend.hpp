@@ -7,15 +7,6 @@
 
 namespace irpass {
 
-enum class OpClass : irpass_op_class {
-  opaque = IRPASS_CLASS_OPAQUE,
-  elementwise = IRPASS_CLASS_ELEMENTWISE,
-  broadcast = IRPASS_CLASS_BROADCAST,
-  injective = IRPASS_CLASS_INJECTIVE,
-  reduction = IRPASS_CLASS_REDUCTION,
-  contraction = IRPASS_CLASS_CONTRACTION,
-};
-
 // Declares an attribute of an operator or an option of a pass: `{"alpha", 0.5}`, or `{"axis", AttrKind::integer}` for
 // one that must be given.
 struct AttrSpec {

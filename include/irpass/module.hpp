@@ -78,6 +78,7 @@ class Module : public detail::Handle<irpass_module> {
     };
     check(api().module_write(raw(), irpass_format(format), writer, &take));
   }
+  // With `Format::onnx`, the bytes of a model.
   std::string str(Format format = Format::relay) const {
     std::string all;
     write([&](std::string_view piece) { all += piece; }, format);
@@ -112,13 +113,13 @@ class Module : public detail::Handle<irpass_module> {
 
   // Runs passes.
   Module transform(const Pipeline& pipeline, const PipelineOptions& options = {}) const;
-  // Turns parameters of `@main` into constants, whose elements must not change afterwards.
-  Module bind_params(const TensorMap& params) const {
-    return from_call(api().module_bind_params, raw(), detail::to_c(params).get());
+  // Turns parameters of the global `name` into constants, whose elements must not change afterwards.
+  Module bind_params(const TensorMap& params, const std::string& name = "main") const {
+    return from_call(api().module_bind_params, raw(), name.c_str(), detail::to_c(params).get());
   }
-  // Gives parameters of `@main` these shapes in place of open ones.
-  Module fix_shapes(const Shapes& shapes) const {
-    return from_call(api().module_fix_shapes, raw(), to_c(shapes).data(), shapes.size());
+  // Gives parameters of the global `name` these shapes in place of open ones.
+  Module fix_shapes(const Shapes& shapes, const std::string& name = "main") const {
+    return from_call(api().module_fix_shapes, raw(), name.c_str(), to_c(shapes).data(), shapes.size());
   }
   // A module whose `@main` is the part of the global `name` that computes `outputs` from `inputs`.
   Module extract(const std::vector<Expr>& inputs, const std::vector<Expr>& outputs,

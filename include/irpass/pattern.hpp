@@ -134,7 +134,7 @@ inline Pattern global(const std::string& name) { return Pattern::from_call(api()
 
 // Callees: `op("nn.relu")(any("x"))`.
 inline Pattern op(const std::string& name) { return Pattern::from_call(api().pattern_op, name.c_str()); }
-inline Pattern op_class(const std::string& name) { return Pattern::from_call(api().pattern_op_class, name.c_str()); }
+inline Pattern op_class(OpClass which) { return Pattern::from_call(api().pattern_op_class, irpass_op_class(which)); }
 inline Pattern constructor(const std::string& name) {
   return Pattern::from_call(api().pattern_constructor, name.c_str());
 }
@@ -194,10 +194,17 @@ inline std::vector<Match> find(const Module& module, const Pattern& pattern, con
   return matches;
 }
 
-// Looks at `expr` alone. With `module`, the pattern sees the bodies and attributes of globals.
-inline std::optional<Match> match(const Expr& expr, const Pattern& pattern, const std::optional<Module>& module = {}) {
-  auto list = detail::make(api().matches_free, api().expr_match, module ? module->raw() : nullptr, expr.raw_function(),
-                           expr.raw(), pattern.raw());
+// The same matches for people, as `irpass match` prints them.
+inline std::string describe(const Module& module, const Pattern& pattern, const MatchOptions& options = {}) {
+  irpass_match_options raw = options.raw();
+  auto list = detail::make(api().matches_free, api().module_match, module.raw(), pattern.raw(), &raw);
+  return detail::make_text(api().matches_print, list.get());
+}
+
+// Looks at `expr` alone. With `scope`, the pattern sees the bodies and attributes of globals.
+inline std::optional<Match> match(const Expr& expr, const Pattern& pattern, const std::optional<Module>& scope = {}) {
+  auto list = detail::make(api().matches_free, api().expr_match, expr.raw_function(), expr.raw(), pattern.raw(),
+                           scope ? scope->raw() : nullptr);
   const irpass_match* first = api().matches_get(list.get(), 0);
   return first ? std::optional(Match(expr.home(), {list, first})) : std::nullopt;
 }

@@ -26,6 +26,13 @@ enum class DType : irpass_dtype {
 
 inline std::string to_string(DType dtype) { return detail::text(api().dtype_name(irpass_dtype(dtype))); }
 
+// The reverse: `dtype_named("float32")`.
+inline DType dtype_named(const std::string& name) {
+  irpass_dtype found = api().dtype_find(name.c_str());
+  if (!found) throw Error(Code::argument, "`" + name + "` is not a data type");
+  return DType(found);
+}
+
 template <class T>
 constexpr DType dtype_of() {
   static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "no data type has these elements");
@@ -84,6 +91,10 @@ class Tensor : public detail::Handle<irpass_tensor> {
     using Owner = std::shared_ptr<void>;
     return Tensor(make(api().tensor_wrap, irpass_dtype(dtype), shape.data(), shape.size(), data,
                        new Owner(std::move(owner)), detail::destroy<Owner>));
+  }
+  template <class T>
+  static Tensor wrap(const Shape& shape, T* data, std::shared_ptr<void> owner = {}) {
+    return wrap(dtype_of<T>(), shape, data, std::move(owner));
   }
 
   static Tensor share(const irpass_tensor* tensor) { return Tensor(make(api().tensor_share, tensor)); }

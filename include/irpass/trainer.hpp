@@ -6,7 +6,7 @@
 
 namespace irpass {
 
-enum class Optimizer : irpass_optimizer { sgd = IRPASS_SGD, adam = IRPASS_ADAM };
+enum class Optimizer : irpass_optimizer { sgd = IRPASS_OPTIMIZER_SGD, adam = IRPASS_OPTIMIZER_ADAM };
 
 // The fields are those of `irpass_trainer_options`.
 struct TrainerOptions {
@@ -31,9 +31,9 @@ class Trainer : public detail::Handle<irpass_trainer> {
     auto raw = detail::sized<irpass_trainer_options>();
     raw.optimizer = irpass_optimizer(options.optimizer);
     raw.momentum = options.momentum;
-    raw.beta1 = options.beta1;
-    raw.beta2 = options.beta2;
-    raw.epsilon = options.epsilon;
+    raw.beta1 = &options.beta1;
+    raw.beta2 = &options.beta2;
+    raw.epsilon = &options.epsilon;
     raw.weight_decay = options.weight_decay;
     raw.max_bytes = options.max_bytes;
     raw.state = raw_state.get();
@@ -45,11 +45,13 @@ class Trainer : public detail::Handle<irpass_trainer> {
 
   // The function's inputs that are not weights.
   std::vector<Port> inputs() const { return detail::ports(api().trainer_input, raw()); }
+  // The function's results after the loss.
+  std::vector<Port> outputs() const { return detail::ports(api().trainer_output, raw()); }
   // The optimiser's state, to save beside the weights. Later steps change its tensors.
   TensorMap state() const { return detail::from_c(api().trainer_state(raw())); }
 
   // Gives the loss from before the update. The function's other results go into `results`.
-  double step(const std::vector<Tensor>& batch, float learning_rate, const std::vector<Tensor>& results = {},
+  double step(const std::vector<Tensor>& batch, double learning_rate, const std::vector<Tensor>& results = {},
               const RunOptions& options = {}) {
     double loss = 0;
     detail::run_with(options, api().trainer_step, raw(), detail::raws(batch).data(), batch.size(), learning_rate,

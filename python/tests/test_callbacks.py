@@ -24,6 +24,8 @@ def test_patterns_from_parts_and_from_text() -> None:
     (match,) = module.find(p.op("sum")(inner, keepdims=True).with_type("Tensor[(?n), ?dtype]") | p.var("y"))
     assert match["x"].name == "x" and match.values == {"n": 1, "dtype": "float32"} and "n" not in match
     assert Pattern("sum(_)").match(match.root) and not Pattern("sum(_)").match(match["x"])
+    assert "?x = the variable %x" in module.describe("exp(?x)")
+    assert module.find(p.op("sum")("_").with_attr_like("axis", "[?a]"), limit=1)[0].values == {"a": 0}
     assert "add" in module.explain("sum(exp(_))")
 
     @Pattern("?c @ const").where
@@ -63,6 +65,7 @@ def test_offloading_to_a_back_end() -> None:
 
     module = of_pair("(%x + 10f) * (%x + 20f)").offload("npu", rules)
     assert run(module) == [11 * 21, 12 * 22] and run(module, backend=subtracting) == [-9 * 21, -8 * 22]
+    assert run(module, kernels={"shift": lambda x: x}, backend=subtracting) == [1 * 21, 2 * 22]
     with pytest.raises(Error, match="float64"):
         run(module, backend=lambda *_: lambda x: np.zeros(2))
 
@@ -90,6 +93,9 @@ def test_operators_gradients_and_passes() -> None:
     module = of_pair("py.repeat(negative(py.scale(%x)), times=3)").transform("py-scale(by=5.0)")
     assert run(module) == [[10, 20]] * 3
     assert run(module.transform("gradient(value=false)")) == [30, 30]
+    irpass.unregister_gradient("py.repeat")
+    with pytest.raises(Error, match=r"py\.repeat"):
+        module.transform("gradient")
 
 
 class Stop(BaseException):

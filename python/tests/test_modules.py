@@ -1,3 +1,4 @@
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -5,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from irpass import Builder, Cancel, Error, Executable, Module, PassEvent, Trainer, Type, op
+import irpass
+from irpass import Cancel, Error, Executable, Module, PassEvent, Trainer, Type
 
 AFFINE = "def @main(%x: Tensor[(n, ?), float32], %k: float32) { let %y = %x * %k; sum(%y + %y, axis=[1]) }"
 
@@ -14,6 +16,11 @@ def test_errors_have_a_code_and_a_place() -> None:
     with pytest.raises(Error, match="exp") as caught:
         Module("def @main(%x: float32) {\n  exq(%x)\n}")
     assert (caught.value.code, caught.value.line, caught.value.column) == ("syntax", 2, 3)
+    with pytest.raises(Error) as caught:
+        Module("def @f() { exq(1f) }\ndef @g() { %y }")
+    assert caught.value.message.startswith("unknown operator") and caught.value.others[0].line == 2
+    with pytest.raises(Error, match="not one of auto, relay"):
+        Module(AFFINE, "json")  # type: ignore[arg-type]
     with pytest.raises(Error, match="NUL"):
         Module(AFFINE).transform("dce\0, cse")
 
@@ -25,19 +32,7 @@ def test_walking_a_function_that_outlives_its_module() -> None:
     assert main.result.attrs == {"axis": [1], "keepdims": False, "exclude": False}
     assert main["y"].users == main.result.operands * 2
     assert main.type.children[1] == Type("float32")
-
-
-def test_building() -> None:
-    builder = Builder()
-    x, flag = builder.param("x", "Tensor[(2, 2), float32]"), builder.param("flag", "bool")
-    halve = builder.function(lambda: builder.param("y", x.type) / 2, Primitive=1)
-    padded = op("nn.pad", halve(x), builder.scalar(9), pad_width=[[0, 0], (np.int64(1), 0)])
-    chosen = builder.if_else(flag, lambda: 1 - padded, lambda: -padded)
-    module = Module.finish(builder, builder.tuple(chosen, x).field(0))
-    assert Module(str(module)) == module
-    assert Executable(module)(np.full((2, 2), 4, np.float32), True)[0].numpy().tolist() == [[-8, -1, -1]] * 2
-    with pytest.raises(Error, match="add"):
-        builder.param("a", "float32") + builder.constant(np.int8(1))
+    assert main["y"].post_dominator == main.result.dominator == main.body.exprs[1] and main["y"].place[1] == 1
 
 
 def test_loading_binds_copies_and_fixes_shapes(tmp_path: Path) -> None:
@@ -56,6 +51,30 @@ def test_the_weights_of_an_onnx_model_become_parameters(tmp_path: Path) -> None:
     model.bind_params({"w": w}).save(tmp_path / "m.onnx")
     module, weights = Module.load_trainable(tmp_path / "m.onnx")
     assert len(weights) == 1 and np.array_equal(Executable(module)(w, **weights)[0], w * w)
+
+
+def test_models_and_tensors_in_memory(tmp_path: Path) -> None:
+    model, written = Module("def @main(%x: float32) { exp(%x) }"), io.BytesIO()
+    model.write(written.write, "onnx")
+    assert Module(written.getvalue(), "onnx").find("exp(var)") and "main" in model and "other" not in model
+    irpass.save_tensors({"x": [1, 2]}, tmp_path / "t.npz")
+    assert irpass.read_tensors((tmp_path / "t.npz").read_bytes())["x"].shape == (2,)
+
+
+def test_the_catalog() -> None:
+    total = irpass.ops()["sum"]
+    assert (total.op_class, total.operand_count, total.attrs["keepdims"].default) == ("reduction", 1, False)
+    assert (
+        irpass.passes()["offload"].options["target"].required and "SimplifyExpr" in irpass.passes()["simplify"].aliases
+    )
+
+
+def test_profiles() -> None:
+    module, x = Module("def @main(%x: Tensor[(8, 8), float32]) { nn.dense(%x, %x) }"), np.ones((8, 8), np.float32)
+    stats = Executable(module).profile(x)
+    assert sum(row.flops for row in stats.profile) == 2 * 8**3 and stats.profile[0].name in stats.profile_text
+    plain = Executable(module, reference=True).profile(x=x)
+    assert plain.peak_bytes >= 256 and not plain.profile
 
 
 def test_passes_and_hooks() -> None:
@@ -96,6 +115,7 @@ def test_a_trainer_goes_on_from_its_state() -> None:
     loss = Module("def @main(%w: float32, %x: float32) { (%w * %w * %x, %x) }")
     straight, resumed, echo = (np.array(1, np.float32) for _ in range(3))
     trainer = Trainer(loss, {"w": straight}, optimizer="adam")
+    assert list(trainer.outputs.values()) == [Type("float32")]
     assert trainer.step(3, learning_rate=0.1, into=[echo]) == 3 == echo
     resumed[...] = straight
     Trainer(loss, {"w": resumed}, optimizer="adam", state=trainer.state).step(1, learning_rate=0.1, into=[echo])

@@ -1,7 +1,8 @@
 //! Building branches and local functions
 
 use super::boundary::{Mut, Options, Out, Ref, required};
-use super::builder::{build, irpass_builder, irpass_signature, step};
+use super::build_globals::irpass_signature;
+use super::builder::{self, irpass_builder};
 use super::function::irpass_expr;
 use super::node::irpass_case;
 use super::types::irpass_type;
@@ -11,17 +12,37 @@ use crate::support::{Error, Result, bail, count, ensure, error};
 /// What a `begin` has opened.
 pub(super) enum Frame {
     Function,
-    Then { condition: NodeId },
-    Else { condition: NodeId, then: RegionId },
-    Match { value: NodeId, arms: Vec<Arm> },
+    Then {
+        condition: NodeId,
+    },
+    Else {
+        condition: NodeId,
+        then: RegionId,
+    },
+    Match {
+        value: NodeId,
+        arms: Vec<Arm>,
+    },
     Arm(MatchPattern),
+    /// A call failed half way. Nothing closes this.
+    Failed,
 }
 
 fn misplaced(call: &str, after: &str) -> Error {
     error!(Argument, "irpass_build_{call} does not follow an irpass_build_{after} that is still open")
 }
 
-impl irpass_builder {
+/// The body of every call that opens or closes a block.
+fn step<T: Default>(builder: Mut<irpass_builder>, step: impl FnOnce(&irpass_builder) -> Result<T>) -> T {
+    builder::step(builder, |builder| step(builder).inspect_err(|_| builder.push(Frame::Failed)))
+}
+
+/// The body of those that give an expression.
+fn build(builder: Mut<irpass_builder>, build: impl FnOnce(&irpass_builder) -> Result<NodeId>) -> irpass_expr {
+    step(builder, |builder| build(builder).map(|id| builder.function().expr(id)))
+}
+
+impl irpass_builder<'_> {
     fn push(&self, frame: Frame) {
         self.frames.borrow_mut().push(frame);
     }
@@ -49,7 +70,7 @@ pub extern "C" fn irpass_build_begin_function(builder: Mut<irpass_builder>) {
 /// The local function that was just opened, so that it can call itself. It will have this type.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_build_recur(builder: Mut<irpass_builder>, ty: Ref<irpass_type>) -> irpass_expr {
-    build(builder, |builder| {
+    builder::build(builder, |builder| {
         let Some(Frame::Function) = builder.frames.borrow().last() else {
             return Err(misplaced("recur", "begin_function"));
         };

@@ -7,7 +7,7 @@ use super::builder::{build, irpass_builder, step};
 use super::function::{irpass_expr, irpass_function};
 use super::tensor::{irpass_dtype, irpass_tensor, read_dtype};
 use super::types::irpass_type;
-use crate::ir::Kind;
+use crate::ir::{Kind, Span};
 use crate::ops;
 use crate::support::{bail, count, ensure};
 use crate::tensor::Tensor;
@@ -31,13 +31,16 @@ pub extern "C" fn irpass_build_constant(builder: Mut<irpass_builder>, tensor: Re
     build(builder, |builder| builder.change(|builder| Ok(builder.constant(tensor.get("tensor")?.clone()))))
 }
 
-/// A scalar constant. An integer type must be able to hold `value` exactly.
+/// A scalar constant. An integer type must be able to hold `value` exactly, and that must be less than 2^53 in size, since
+/// a larger one may have been rounded on its way here.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_build_scalar(builder: Mut<irpass_builder>, dtype: irpass_dtype, value: f64) -> irpass_expr {
     build(builder, |builder| {
         let dtype = read_dtype(dtype)?;
         let holds = |(least, most)| value.fract() == 0.0 && (least..=most).contains(&(value as i128));
         ensure!(dtype.int_range().is_none_or(holds), Argument, "{dtype} cannot hold {value}");
+        let is_exact = dtype.int_range().is_none() || value.abs() < 2f64.powi(53);
+        ensure!(is_exact, Argument, "{value} is too large to pass as a `double`; make a constant of a tensor");
         builder.change(|builder| Ok(builder.constant(Tensor::scalar(dtype, value)?)))
     })
 }
@@ -206,17 +209,18 @@ pub extern "C" fn irpass_build_name(builder: Mut<irpass_builder>, expr: irpass_e
     });
 }
 
-/// Says where in the host's own source the expressions that follow come from, for errors when they run. A global has one
-/// `file`, the last that was given; NULL keeps it.
+/// Says where in the host's own source the expressions that follow come from, for errors when they are built and when
+/// they run. Line 0 is nowhere. A global has one `file`, the last that was given; NULL keeps it.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_build_place(builder: Mut<irpass_builder>, file: Text, line: u32, column: u32) {
     step(builder, |builder| {
-        let file = file.optional("file")?;
+        let (file, span) = (file.optional("file")?, Span { line, column });
+        builder.span.set(span);
         builder.change(|builder| {
             if file.is_some() && builder.source.as_deref() != file {
                 builder.set_source(file.map(Into::into));
             }
-            builder.set_span(crate::ir::Span { line, column });
+            builder.set_span(span);
             Ok(())
         })
     });

@@ -1,56 +1,63 @@
-//! Building modules
+//! Builders
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::mem;
+use std::ptr::NonNull;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::attr::irpass_attr;
 use super::boundary::{
-    Array, Mut, Options, Out, Owned, Ref, Status, Text, attempt, free, or_default, outcome, required,
+    Array, Mut, Out, Own, Owned, Ref, Status, Text, attempt, free, guard, or_default, outcome, required,
 };
 use super::build_control::Frame;
 use super::error::irpass_error;
 use super::function::{irpass_expr, irpass_function};
-use super::module::{irpass_constructor, irpass_data_type, irpass_module};
-use super::types::{irpass_type, read_type_name, read_type_params, read_types};
-use crate::ir::{self, Builder, Constructor, DataType, Module, NodeId, Signature};
-use crate::support::{Result, Symbol, bail, ensure};
-use crate::text;
+use super::module::irpass_module;
+use super::types::{irpass_type, parse_type};
+use crate::ir::{self, Builder, Function, Module, NodeId, Span};
+use crate::support::{Error, Place, Result, ensure};
 
 /// Builds a module, one global function after another, typing each expression as it is made. It keeps its first error:
 /// every `irpass_build_*` after that does nothing and gives no expression, so only `irpass_builder_finish` needs a check.
 /// One thread uses it at a time. One that is given to a callback builds inside a function of irpass's: it cannot define
 /// or finish anything, and ends with the callback.
-pub struct irpass_builder {
+pub struct irpass_builder<'a> {
     /// The global that is being built.
     function: RefCell<Rc<irpass_function>>,
     /// The globals so far, and the data types.
-    pub(super) module: RefCell<Module>,
+    module: RefCell<Module>,
+    /// Where it belongs to a callback, the globals that it may name in their place.
+    lent_in: Option<&'a Module>,
     pub(super) frames: RefCell<Vec<Frame>>,
-    error: OnceCell<Box<irpass_error>>,
-    /// Whether it belongs to a callback.
-    lent: bool,
+    error: RefCell<Owned<irpass_error>>,
+    /// What `irpass_build_place` said last.
+    pub(super) span: Cell<Span>,
     /// Whether a parameter may be added outside all frames.
     takes_params: Cell<bool>,
 }
 
-impl irpass_builder {
-    fn new(module: Module, lent: bool) -> Self {
+impl<'a> irpass_builder<'a> {
+    fn new(module: Module, lent_in: Option<&'a Module>) -> Self {
         let function = RefCell::new(Rc::new(irpass_function::building(Builder::new(&module.data_types))));
         Self {
             function,
             module: RefCell::new(module),
+            lent_in,
             frames: RefCell::default(),
-            error: OnceCell::new(),
-            lent,
-            takes_params: Cell::new(!lent),
+            error: RefCell::default(),
+            span: Cell::default(),
+            takes_params: Cell::new(lent_in.is_none()),
         }
     }
 
     /// A builder for callbacks, which [`Self::lend`] fills. It finds globals in `module`. Expressions stay valid from one
     /// loan to the next, so nothing may be rolled back between them.
-    pub(super) fn for_callbacks(module: &Module) -> Self {
-        Self::new(module.clone(), true)
+    pub(super) fn for_callbacks(module: &'a Module) -> Self {
+        Self::new(Module::default(), Some(module))
+    }
+
+    fn is_lent(&self) -> bool {
+        self.lent_in.is_some()
     }
 
     pub(super) fn allow_params(&self, allowed: bool) {
@@ -108,26 +115,79 @@ impl irpass_builder {
     }
 
     fn check(&self) -> Result<()> {
-        self.error.get().map_or(Ok(()), |failure| Err(failure.error.clone()))
+        self.error.borrow().as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
     }
 
-    fn change_module(&self, change: impl FnOnce(&mut Module) -> Result<()>) -> Result<()> {
-        ensure!(!self.lent, Argument, "the builder of a callback cannot change the module");
-        change(&mut self.module.borrow_mut())?;
+    fn place(&self) -> Option<Place> {
+        let Span { line, column } = self.span.get();
+        let file = self.function().inspect(|function| Ok(function.source.clone())).ok()??;
+        (line > 0).then(|| Place { file: file.to_string(), line, column, excerpt: None })
+    }
+
+    fn check_owned(&self) -> Result<()> {
+        ensure!(!self.is_lent(), Argument, "the builder of a callback cannot change the module");
+        Ok(())
+    }
+
+    pub(super) fn change_module(&self, change: impl FnOnce(&mut Module) -> Result<()>) -> Result<()> {
+        self.check_owned()?;
         self.change(|builder| {
-            builder.set_data_types(&self.module.borrow().data_types);
-            Ok(())
+            let module = &mut *self.module.borrow_mut();
+            change(module).map(|()| builder.set_data_types(&module.data_types))
         })
+    }
+
+    /// Begins the next global, at the same place in the host's source, and gives what was built of this one.
+    pub(super) fn take_global(&self) -> Result<Builder> {
+        self.check_owned()?;
+        let built = self.change(|built| Ok(mem::take(built)))?;
+        let mut next = Builder::new(built.data_types());
+        next.set_source(built.source.clone());
+        next.set_span(self.span.get());
+        self.function.replace(Rc::new(irpass_function::building(next)));
+        self.frames.take();
+        Ok(built)
+    }
+
+    pub(super) fn set_global(&self, name: &str, function: Arc<Function>) -> Result<()> {
+        self.check_owned()?;
+        ensure!(!name.is_empty(), Argument, "a global needs a name");
+        // What it replaces may hold tensors whose destructors call back in, so that is dropped last.
+        let _replaced = self.module.borrow().get(name.into()).cloned();
+        self.module.borrow_mut().set(name.into(), function);
+        Ok(())
+    }
+
+    /// A type that may be NULL, checked to name only data types that exist.
+    pub(super) fn known_type(&self, ty: Ref<irpass_type>) -> Result<Option<ir::Ty>> {
+        ty.optional().map(|ty| self.change(|builder| builder.data_types().check(ty)).map(|()| ty.clone())).transpose()
+    }
+
+    /// The type of a use of the global `name`. Only an owner may name one that is yet to be defined.
+    pub(super) fn global_type(&self, name: &str, claimed: Option<ir::Ty>) -> Result<ir::Ty> {
+        if let Some(claimed) = claimed.clone().filter(|_| !self.is_lent()) {
+            return Ok(claimed);
+        }
+        let actual = self.lent_in.unwrap_or(&self.module.borrow()).function(name)?.func_ty().clone();
+        let claimed = claimed.unwrap_or_else(|| actual.clone());
+        ensure!(claimed.accepts(&actual), Type, "@{name} is used as a {claimed}, but is a {actual}");
+        Ok(claimed)
     }
 }
 
 /// The body of every `irpass_build_*`.
 pub(super) fn step<T: Default>(builder: Mut<irpass_builder>, step: impl FnOnce(&irpass_builder) -> Result<T>) -> T {
-    let Some(builder) = builder.filter(|builder| builder.error.get().is_none()) else { return T::default() };
+    let Some(builder) = builder.filter(|builder| builder.error.borrow().is_none()) else { return T::default() };
     attempt(|| step(builder)).unwrap_or_else(|error| {
-        builder.error.get_or_init(|| irpass_error::boxed(error));
+        keep_error(builder, error);
         T::default()
     })
+}
+
+#[cold]
+fn keep_error(builder: &irpass_builder, error: Error) {
+    let error = error.at(builder.place());
+    builder.error.borrow_mut().get_or_insert_with(|| irpass_error::boxed(error));
 }
 
 /// The body of those that give an expression.
@@ -138,80 +198,45 @@ pub(super) fn build(
     step(builder, |builder| build(builder).map(|id| builder.function().expr(id)))
 }
 
-/// What a function declares beside its parameters.
-#[repr(C)]
-#[derive(Default)]
-pub struct irpass_signature {
-    pub size: usize,
-    /// The names by which it is generic.
-    pub type_params: Array<Text>,
-    pub type_param_count: usize,
-    /// NULL takes the type of the body.
-    pub result: Ref<irpass_type>,
-    /// Such as `Primitive=1` or `Composite="name"`.
-    pub attrs: Array<irpass_attr>,
-    pub attr_count: usize,
-}
-
-impl irpass_signature {
-    pub(super) fn read(&self, builder: &irpass_builder) -> Result<Signature> {
-        Ok(Signature {
-            type_params: read_type_params(self.type_params, self.type_param_count)?,
-            result: builder.known_type(self.result)?,
-            attrs: irpass_attr::read_function_attrs(&self.attrs, self.attr_count)?,
-        })
-    }
-}
-
-impl irpass_builder {
-    /// A type that may be NULL, checked to name only data types that exist.
-    pub(super) fn known_type(&self, ty: Ref<irpass_type>) -> Result<Option<ir::Ty>> {
-        ty.optional().map(|ty| self.change(|builder| builder.data_types().check(ty)).map(|()| ty.clone())).transpose()
-    }
-
-    /// The type of a use of the global `name`. Only an owner may name one that is yet to be defined.
-    pub(super) fn global_type(&self, name: &str, claimed: Option<ir::Ty>) -> Result<ir::Ty> {
-        if let Some(claimed) = claimed.clone().filter(|_| !self.lent) {
-            return Ok(claimed);
-        }
-        let actual = self.module.borrow().function(name)?.func_ty().clone();
-        let claimed = claimed.unwrap_or_else(|| actual.clone());
-        ensure!(claimed.accepts(&actual), Type, "@{name} is used as a {claimed}, but is a {actual}");
-        Ok(claimed)
-    }
-}
-
-/// A type parameter that `ty` uses, and that neither `bound` nor a function type inside it declares.
-fn unbound_var(ty: &ir::Ty, bound: &[Symbol]) -> Option<Symbol> {
-    let declared = |name| ty.walk().filter_map(ir::Ty::as_func).any(|func| func.type_params.contains(name));
-    ty.walk().find_map(|part| match part.kind() {
-        ir::TypeKind::Var(name) if !bound.contains(name) && !declared(name) => Some(*name),
-        _ => None,
-    })
-}
-
 /// Makes a builder, which the caller owns. It starts with the functions and data types of `base`, which may be NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_builder_new(base: Option<&irpass_module>, out: Out<Owned<irpass_builder>>) -> Status {
     let module = || base.map(|base| base.module.clone()).unwrap_or_default();
-    out.fill(|| Ok(Some(Box::new(irpass_builder::new(module(), false)))))
+    out.fill(|| Ok(Some(Box::new(irpass_builder::new(module(), None)))))
 }
 
 /// Frees a builder. One that was given to a callback is left alone.
 #[unsafe(no_mangle)]
-pub extern "C" fn irpass_builder_free(builder: Option<std::ptr::NonNull<irpass_builder>>) {
+pub extern "C" fn irpass_builder_free(builder: Option<NonNull<irpass_builder>>) {
     // SAFETY: the builder is live, and only `irpass_builder_new` makes one that is not lent, in a box.
-    free(builder.filter(|b| !unsafe { b.as_ref() }.lent).map(|b| unsafe { Box::from_raw(b.as_ptr()) }));
+    free(builder.filter(|b| !unsafe { b.as_ref() }.is_lent()).map(|b| unsafe { Box::from_raw(b.as_ptr()) }));
 }
 
-/// The first error, or NULL. Borrowed from the builder.
+/// The first error, or NULL. Borrowed from the builder, until `irpass_builder_take_error`.
 #[unsafe(no_mangle)]
-pub extern "C" fn irpass_builder_error(builder: Option<&irpass_builder>) -> Option<&irpass_error> {
-    or_default(|| Some(builder?.error.get().map(Box::as_ref)))
+pub extern "C" fn irpass_builder_error(builder: Option<&irpass_builder>) -> Array<irpass_error> {
+    or_default(|| Some(std::slice::from_ref(&**builder?.error.borrow().as_ref()?).into()))
+}
+
+/// Hands the first error, or NULL, to the caller, and lets building go on. A call that failed to build a value has added
+/// nothing. After one that failed to open or close a block, the global cannot be defined: use `irpass_build_discard`.
+#[unsafe(no_mangle)]
+pub extern "C" fn irpass_builder_take_error(builder: Mut<irpass_builder>) -> Status {
+    guard(|| outcome(required(builder, "builder")?.error.take()))
+}
+
+/// As `irpass_type_parse`, with the data types that the builder has so far.
+#[unsafe(no_mangle)]
+pub extern "C" fn irpass_builder_parse_type(
+    builder: Option<&irpass_builder>,
+    text: Text,
+    out: Out<Own<irpass_type>>,
+) -> Status {
+    out.fill(|| required(builder, "builder")?.change(|builder| parse_type(text, builder.data_types())))
 }
 
 /// The function that is being built, in which to look at its expressions. Borrowed from the builder, until
-/// `irpass_build_define`.
+/// `irpass_build_define` or `irpass_build_discard`.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_builder_function(builder: Option<&irpass_builder>) -> Array<irpass_function> {
     or_default(|| Some(std::slice::from_ref(&*builder?.function()).into()))
@@ -224,76 +249,11 @@ pub extern "C" fn irpass_builder_finish(builder: Option<&irpass_builder>, out: O
     out.fill(|| {
         let builder = required(builder, "builder")?;
         builder.check()?;
-        ensure!(!builder.lent, Argument, "the builder of a callback cannot be finished");
+        ensure!(!builder.is_lent(), Argument, "the builder of a callback cannot be finished");
         let undefined = builder.change(|function| Ok(function.node_count()))?;
         ensure!(undefined == 0, Argument, "the last function was not ended with irpass_build_define");
         let module = builder.module.borrow().clone();
         ir::verify(&module)?;
         Ok(irpass_module::owned(module))
     })
-}
-
-/// Makes all that was built since the last such call the global `name`, without `@`, in place of any of that name. Its
-/// expressions are stale afterwards. `signature` may be NULL.
-#[unsafe(no_mangle)]
-pub extern "C" fn irpass_build_define(
-    builder: Mut<irpass_builder>,
-    name: Text,
-    result: irpass_expr,
-    signature: Options<irpass_signature>,
-) {
-    step(builder, |builder| {
-        let (name, result, signature) = (name.get("name")?, builder.id(result)?, signature.read()?.read(builder)?);
-        ensure!(!name.is_empty(), Argument, "a global needs a name");
-        ensure!(builder.frames.borrow().is_empty(), Argument, "a branch, `match` or local function is still open");
-        builder.change_module(|module| {
-            let body = builder.change(|body| Ok(mem::take(body)))?;
-            builder.function.replace(Rc::new(irpass_function::building(Builder::new(&module.data_types))));
-            let function = body.finish(result, signature)?;
-            if let Some(unknown) = unbound_var(function.func_ty(), &[]) {
-                bail!(Type, "@{name} has no type parameter {unknown}");
-            }
-            module.set(name.into(), function);
-            Ok(())
-        })
-    });
-}
-
-/// Removes the global `name`. By the end, no function may name it.
-#[unsafe(no_mangle)]
-pub extern "C" fn irpass_build_remove(builder: Mut<irpass_builder>, name: Text) {
-    step(builder, |builder| {
-        let name = name.get("name")?;
-        builder.change_module(|module| {
-            module.function(name)?;
-            module.retain(|other| other.as_str() != name);
-            Ok(())
-        })
-    });
-}
-
-/// Adds a data type, which is copied. Adding the same one again changes nothing.
-#[unsafe(no_mangle)]
-pub extern "C" fn irpass_build_data_type(builder: Mut<irpass_builder>, data_type: Option<&irpass_data_type>) {
-    step(builder, |builder| {
-        let given = required(data_type, "data_type")?;
-        let (name, params) =
-            (read_type_name(&given.name)?, read_type_params(given.type_params, given.type_param_count)?);
-        let constructor = |given: &irpass_constructor| {
-            let fields = read_types(given.fields, given.field_count, "fields")?;
-            if let Some(unknown) = fields.iter().find_map(|field| unbound_var(field, &params)) {
-                bail!(Type, "{name} has no type parameter {unknown}");
-            }
-            Ok(Constructor { name: read_type_name(&given.name)?, fields })
-        };
-        let constructors = given.constructors.get(given.constructor_count, "constructors")?;
-        let constructors = constructors.iter().map(constructor).collect::<Result<_>>()?;
-        builder.change_module(|module| module.data_types.add(DataType { name, params, constructors }))
-    });
-}
-
-/// Adds Relay's prelude: `List`, `Option`, `Tree` and their functions. Adding it again changes nothing.
-#[unsafe(no_mangle)]
-pub extern "C" fn irpass_build_prelude(builder: Mut<irpass_builder>) {
-    step(builder, |builder| builder.change_module(|module| text::import_prelude(module).map(|whole| *module = whole)));
 }

@@ -139,6 +139,10 @@ impl irpass_function {
         outdated.extend(current.remove(&id).map(|node| (outdated.len(), node)));
     }
 
+    pub(super) fn share(&self) -> Result<Arc<Function>> {
+        Ok(self.of_module()?.function.clone())
+    }
+
     fn of_module(&self) -> Result<&Finished> {
         let Graph::Finished(finished) = &self.graph else { bail!(Argument, "the function is still being built") };
         Ok(finished)

@@ -16,7 +16,7 @@ use crate::ops;
 /// one, and a later version may add fields.
 #[repr(C)]
 pub struct irpass_backward<'a> {
-    pub builder: Mut<'a, irpass_builder>,
+    pub builder: Mut<'a, irpass_builder<'a>>,
     pub operands: Array<irpass_expr>,
     pub operand_count: usize,
     /// Every attribute, in the order of the definition.
@@ -44,7 +44,8 @@ fn call_rule<'e>(
     let ids: Vec<_> = [backward.result, whole].iter().chain(backward.args).map(|expr| expr.id).collect();
     let mut is_zero = false;
     let built = backward.emitter.build(|builder| {
-        let (lent, mut store) = (irpass_builder::for_callbacks(&Module::default()), Store::default());
+        let no_globals = Module::default();
+        let (lent, mut store) = (irpass_builder::for_callbacks(&no_globals), Store::default());
         let built = lent.lend(builder, |function, gradient| {
             let exprs = function.exprs(&ids);
             let (attrs, attr_count) = irpass_attr::lend_operation(&mut store, backward);

@@ -7,8 +7,8 @@ use super::boundary::{Array, Mut, Options, Out, Own, Ref, Status, Store, Text, U
 use super::builder::irpass_builder;
 use super::catalog::{irpass_op_class, read_class};
 use super::error::irpass_destructor;
-use super::executable::{irpass_kernel, irpass_kernel_call};
 use super::function::irpass_expr;
+use super::host_kernel::{irpass_kernel, irpass_kernel_call};
 use super::types::irpass_type;
 use crate::ir::{Application, Expr, Module, OpClass, OpDef, Operation, Site, TensorType, Ty};
 use crate::ops;
@@ -36,7 +36,7 @@ pub type irpass_type_rule =
 /// later version may add fields.
 #[repr(C)]
 pub struct irpass_expansion<'a> {
-    pub builder: Mut<'a, irpass_builder>,
+    pub builder: Mut<'a, irpass_builder<'a>>,
     pub operands: Array<irpass_expr>,
     pub operand_count: usize,
     /// Every attribute, in the order of the definition.
@@ -131,7 +131,8 @@ fn expand<'e>(application: &Application<'_, 'e>) -> Expr<'e> {
         };
         let types: Vec<_> = ids.iter().map(|&id| builder.ty(id).clone()).collect();
         let promised = application.result_type(&types, &[])?;
-        let (lent, mut store) = (irpass_builder::for_callbacks(&Module::default()), Store::default());
+        let no_globals = Module::default();
+        let (lent, mut store) = (irpass_builder::for_callbacks(&no_globals), Store::default());
         let built = lent.lend(builder, |function, result| {
             let (attrs, attr_count) = irpass_attr::lend_operation(&mut store, application);
             let operands = store.array(function.exprs(&ids));

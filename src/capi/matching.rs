@@ -141,18 +141,18 @@ pub extern "C" fn irpass_module_match(
 }
 
 /// Looks at `expr` alone, and gives a list, which the caller owns, of one match or none. `function` may be a builder's.
-/// `module` may be NULL; it lets the pattern see the bodies and attributes of globals.
+/// `scope` may be NULL; it lets the pattern see the bodies and attributes of globals.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_expr_match(
-    module: Option<&irpass_module>,
     function: Option<&irpass_function>,
     expr: irpass_expr,
     pattern: Ref<irpass_pattern>,
+    scope: Option<&irpass_module>,
     out: Out<Owned<irpass_matches>>,
 ) -> Status {
     out.fill(|| {
         let (handle, pattern, empty) = (required(function, "function")?, pattern.get("pattern")?, Module::default());
-        let (id, globals) = (handle.id(expr)?, module.map_or(&empty, |handle| &handle.module));
+        let (id, globals) = (handle.id(expr)?, scope.map_or(&empty, |handle| &handle.module));
         let matched = handle.inspect(|function| pattern::match_at(globals, function, pattern, id))?;
         let matches = matched.iter().map(|matched| irpass_match::lend(handle, matched)).collect();
         Ok(Some(Box::new(irpass_matches { matches, found: Vec::new(), module: empty })))

@@ -33,6 +33,8 @@ pub mod node;
 
 pub mod builder;
 
+pub mod build_globals;
+
 pub mod build_values;
 
 pub mod build_control;
@@ -46,6 +48,8 @@ pub mod matching;
 pub mod rules;
 
 pub mod pipeline;
+
+pub mod host_kernel;
 
 pub mod executable;
 

@@ -41,6 +41,10 @@ impl irpass_module {
     }
 }
 
+pub(super) fn global_or_main(name: &Text) -> Result<&str> {
+    Ok(name.optional("name")?.unwrap_or("main"))
+}
+
 /// One way to make a value of a data type.
 #[repr(C)]
 pub struct irpass_constructor {
@@ -80,7 +84,7 @@ impl irpass_data_type {
     }
 }
 
-/// The shape that a parameter of `@main` is to have.
+/// The shape that a parameter is to have.
 #[repr(C)]
 pub struct irpass_param_shape {
     /// Without `%`.
@@ -108,31 +112,35 @@ pub extern "C" fn irpass_module_free(module: Owned<irpass_module>) {
     free(module);
 }
 
-/// Makes a module in which the parameters of `@main` that `params` names are constants. They share the tensors' elements,
-/// which must not change afterwards. The caller owns the module.
+/// Makes a module in which the parameters that `params` names are constants, in the global `name`, by default `main`. They
+/// share the tensors' elements, which must not change afterwards. The caller owns the module.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_module_bind_params(
     module: Option<&irpass_module>,
+    name: Text,
     params: Option<&irpass_tensor_map>,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
     out.fill(|| {
         let (module, params) = (required(module, "module")?, required(params, "params")?);
-        transform::bind_params(&module.module, "main", &params.tensors).map(irpass_module::owned)
+        transform::bind_params(&module.module, global_or_main(&name)?, &params.tensors).map(irpass_module::owned)
     })
 }
 
-/// Makes a module in which parameters of `@main` have these shapes in place of open ones. The caller owns it.
+/// Makes a module in which parameters of the global `name`, by default `main`, have these shapes in place of open ones. The
+/// caller owns it.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_module_fix_shapes(
     module: Option<&irpass_module>,
+    name: Text,
     shapes: Array<irpass_param_shape>,
     count: usize,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
     out.fill(|| {
         let shapes = irpass_param_shape::read_all(shapes, count)?;
-        transform::fix_shapes(&required(module, "module")?.module, "main", &shapes).map(irpass_module::owned)
+        transform::fix_shapes(&required(module, "module")?.module, global_or_main(&name)?, &shapes)
+            .map(irpass_module::owned)
     })
 }
 

@@ -63,9 +63,9 @@ pub struct irpass_load_options<'a> {
     pub format: irpass_format,
     /// What errors call a text that is read from memory.
     pub name: Text,
-    /// As for `irpass_module_bind_params`. An ONNX model whose ranks or axes hang on an input needs it here.
+    /// As for `irpass_module_bind_params` on `@main`. An ONNX model whose ranks or axes hang on an input needs it here.
     pub params: Option<&'a irpass_tensor_map>,
-    /// As for `irpass_module_fix_shapes`.
+    /// As for `irpass_module_fix_shapes` on `@main`.
     pub shapes: Array<irpass_param_shape>,
     pub shape_count: usize,
     /// Unless NULL, an ONNX model's float initialisers become parameters after its inputs, so that they can be trained,
@@ -74,6 +74,10 @@ pub struct irpass_load_options<'a> {
 }
 
 impl irpass_load_options<'_> {
+    fn read(options: Options<Self>) -> Result<Self> {
+        options.read().inspect(|options| options.weights.set(None))
+    }
+
     fn read_module(&self, bytes: &[u8], path: Option<&Path>) -> Result<Owned<irpass_module>> {
         let name = self.name.optional("name")?.unwrap_or("<text>");
         let name = path.map_or(name.into(), Path::to_string_lossy);
@@ -147,8 +151,8 @@ pub extern "C" fn irpass_module_load(
     out: Out<Owned<irpass_module>>,
 ) -> Status {
     out.fill(|| {
-        let path = path.path("path")?;
-        options.read()?.read_module(&read_file(path)?, Some(path))
+        let (options, path) = (irpass_load_options::read(options)?, path.path("path")?);
+        options.read_module(&read_file(path)?, Some(path))
     })
 }
 
@@ -160,7 +164,7 @@ pub extern "C" fn irpass_module_read(
     options: Options<irpass_load_options>,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
-    out.fill(|| options.read()?.read_module(data.get(size, "data")?, None))
+    out.fill(|| irpass_load_options::read(options)?.read_module(data.get(size, "data")?, None))
 }
 
 /// The module in one of the formats that are text. The caller owns the string.

@@ -7,16 +7,16 @@ use rustc_hash::FxHashSet;
 use super::boundary::{Array, Mut, Out, Owned, Status, Text, required};
 use super::builder::irpass_builder;
 use super::function::{irpass_expr, irpass_function};
-use super::module::irpass_module;
+use super::module::{global_or_main, irpass_module};
 use crate::ir::{self, Builder, Function, Kind, Module, Mutator, NodeId, Rebuild, RegionId, Signature};
-use crate::support::{Result, Symbol, deep};
+use crate::support::{Result, deep};
 use crate::transform;
 
 /// One expression that a mutator is asked about. Only irpass makes one, and a later version may add fields.
 #[repr(C)]
 pub struct irpass_visit<'a> {
     /// Builds the new function. Its expressions stay valid until the last visit in that function.
-    pub builder: Mut<'a, irpass_builder>,
+    pub builder: Mut<'a, irpass_builder<'a>>,
     /// The old function, as the module lends it.
     pub function: &'a irpass_function,
     /// An expression of the old function.
@@ -33,9 +33,10 @@ pub type irpass_mutator =
 struct Host<'a> {
     visit: &'a dyn Fn(&irpass_visit, Out<irpass_expr>) -> Status,
     old: &'a irpass_function,
-    /// Its module has the globals that are done.
-    builder: irpass_builder,
+    builder: irpass_builder<'a>,
     before: &'a Module,
+    /// It has the globals that are done.
+    after: &'a Module,
 }
 
 impl Host<'_> {
@@ -92,29 +93,12 @@ impl Mutator for Host<'_> {
                 cx.builder.lambda(body, signature)
             }
             (&Kind::Global(name), _) => {
-                let done = self.builder.module.borrow();
-                let (before, after) = (self.before.function(&name)?.func_ty(), done.function(&name)?.func_ty());
+                let (before, after) = (self.before.function(&name)?.func_ty(), self.after.function(&name)?.func_ty());
                 cx.builder.global(name, if before == after { old.ty(id) } else { after }.clone())
             }
             _ => cx.copy(self, id),
         }
     }
-}
-
-/// Every global, after those that it names, as far as recursion allows.
-fn callees_first(module: &Module) -> Vec<Symbol> {
-    let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
-    let mut pending: Vec<_> = module.functions().iter().rev().map(|(name, _)| (*name, false)).collect();
-    while let Some((name, callees_done)) = pending.pop() {
-        if callees_done {
-            order.push(name);
-        } else if seen.insert(name) {
-            pending.push((name, true));
-            pending
-                .extend(module.get(name).into_iter().flat_map(|function| function.globals()).map(|name| (name, false)));
-        }
-    }
-    order
 }
 
 /// Makes a module, which the caller owns, by building the global `name` again; with NULL, every global, callees first.
@@ -134,15 +118,12 @@ pub extern "C" fn irpass_module_mutate(
     out.fill(|| {
         let (handle, mutator) = (required(module, "module")?, required(mutator, "mutator")?);
         let before = &handle.module;
-        let names = name.optional("name")?.map_or_else(|| callees_first(before), |name| vec![name.into()]);
+        let names = name.optional("name")?.map_or_else(|| before.callees_first(), |name| vec![name.into()]);
         let visit = &|visit: &irpass_visit, replacement| mutator(user, visit, replacement);
         let mut after = before.clone();
         for &name in &names {
-            let (old, builder) = (handle.function(&name)?, irpass_builder::for_callbacks(&Module::default()));
-            builder.module.replace(after);
-            let mut host = Host { visit, old, builder, before };
-            let new = host.global(before.function(&name)?)?;
-            after = host.builder.module.take();
+            let (old, builder) = (handle.function(&name)?, irpass_builder::for_callbacks(&after));
+            let new = Host { visit, old, builder, before, after: &after }.global(before.function(&name)?)?;
             after.set(name, new);
         }
         ir::verify(&after)?;
@@ -152,8 +133,9 @@ pub extern "C" fn irpass_module_mutate(
     })
 }
 
-/// Makes a module, which the caller owns, whose `@main` is the part of the global `name` that computes `outputs` from
-/// `inputs`. The inputs become its parameters. Both are expressions of the function that `module` lends.
+/// Makes a module, which the caller owns, whose `@main` is the part of the global `name`, by default `main`, that
+/// computes `outputs` from `inputs`. The inputs become its parameters. Both are expressions of the function that `module`
+/// lends.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_module_extract(
     module: Option<&irpass_module>,
@@ -165,7 +147,7 @@ pub extern "C" fn irpass_module_extract(
     out: Out<Owned<irpass_module>>,
 ) -> Status {
     out.fill(|| {
-        let (module, name) = (required(module, "module")?, name.get("name")?);
+        let (module, name) = (required(module, "module")?, global_or_main(&name)?);
         let function = module.function(name)?;
         let inputs = function.ids(inputs.get(input_count, "inputs")?)?;
         let outputs = function.ids(outputs.get(output_count, "outputs")?)?;

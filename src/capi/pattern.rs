@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::attr::irpass_attr;
 use super::boundary::{Array, Out, Own, Ref, Shared, Status, Text, UserData, free, outcome, required};
+use super::catalog::{irpass_op_class, read_class};
 use super::error::{OwnedText, irpass_destructor};
 use super::function::{irpass_expr, irpass_function};
 use super::matching::irpass_match;
@@ -160,10 +161,10 @@ pub extern "C" fn irpass_pattern_op(name: Text, out: Out<Own<irpass_pattern>>) -
     make(out, || ops::lookup(name.get("name")?).map(Form::Op))
 }
 
-/// `#name`: any operator of a class, such as `elementwise`, as a callee.
+/// `#elementwise` and its like: any operator of a class, as a callee.
 #[unsafe(no_mangle)]
-pub extern "C" fn irpass_pattern_op_class(name: Text, out: Out<Own<irpass_pattern>>) -> Status {
-    make(out, || Form::class(name.get("name")?))
+pub extern "C" fn irpass_pattern_op_class(op_class: irpass_op_class, out: Out<Own<irpass_pattern>>) -> Status {
+    make(out, || read_class(op_class).map(Form::Class))
 }
 
 /// The constructor `name` of a data type, as a callee.

@@ -53,8 +53,11 @@ pub struct irpass_pipeline_options<'a> {
 }
 
 impl irpass_pipeline_options<'_> {
+    fn read(options: Options<Self>) -> Result<Self> {
+        options.read().inspect(|options| options.report.set(OwnedText::default()))
+    }
+
     fn run(&self, pipeline: &Pipeline, module: Option<&irpass_module>) -> Result<Owned<irpass_module>> {
-        self.report.set(OwnedText::default());
         let tolerance = self.verify_tolerance;
         ensure!(tolerance >= 0.0, Argument, "`verify_tolerance` cannot be {tolerance}");
         let disabled = self.disabled.get(self.disabled_count, "disabled")?;
@@ -108,7 +111,7 @@ pub extern "C" fn irpass_pipeline_run(
     options: Options<irpass_pipeline_options>,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
-    out.fill(|| options.read()?.run(&required(pipeline, "pipeline")?.0, module))
+    out.fill(|| irpass_pipeline_options::read(options)?.run(&required(pipeline, "pipeline")?.0, module))
 }
 
 /// `irpass_pipeline_parse` and `irpass_pipeline_run` in one call.
@@ -119,5 +122,5 @@ pub extern "C" fn irpass_module_transform(
     options: Options<irpass_pipeline_options>,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
-    out.fill(|| options.read()?.run(&Pipeline::parse(pipeline.get("pipeline")?)?, module))
+    out.fill(|| irpass_pipeline_options::read(options)?.run(&Pipeline::parse(pipeline.get("pipeline")?)?, module))
 }

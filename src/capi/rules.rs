@@ -39,7 +39,7 @@ impl irpass_rules {
 #[repr(C)]
 pub struct irpass_rewrite_call<'a> {
     /// Builds the replacement.
-    pub builder: Mut<'a, irpass_builder>,
+    pub builder: Mut<'a, irpass_builder<'a>>,
     /// The function as it has been rewritten so far, which holds the expressions of `matched` and knows their types.
     pub function: &'a irpass_function,
     pub matched: &'a irpass_match,

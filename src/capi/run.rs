@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::boundary::{Array, Lent, Options, Out, Own, Owned, Ref, Status, Text, free, guard, required};
+use super::boundary::{Array, Lent, Options, Out, Own, Owned, Ref, Status, Text, Written, free, guard, required};
 use super::cancel::irpass_cancel;
 use super::executable::{Engine, irpass_executable};
 use super::tensor::{Lease, irpass_tensor};
@@ -68,6 +68,11 @@ pub struct irpass_run_options<'a> {
 }
 
 impl irpass_run_options<'_> {
+    #[inline]
+    pub(super) fn read(options: Options<Self>) -> Result<Self> {
+        options.read().inspect(|options| options.stats.set(None))
+    }
+
     /// Checks the arguments of a run, and reports its cost.
     #[inline]
     fn around(
@@ -77,7 +82,6 @@ impl irpass_run_options<'_> {
         output_count: usize,
         run: impl FnOnce(&Engine, &[Tensor], &RunOptions) -> Result<Report>,
     ) -> Result<()> {
-        self.stats.set(None);
         let executable = required(executable, "executable")?;
         let (takes, gives) = (executable.inputs.len(), executable.outputs.len());
         ensure!(
@@ -153,7 +157,7 @@ pub extern "C" fn irpass_run(
         // The two arrays may be one.
         let inputs = inputs.get(input_count, "inputs").map(SmallVec::<[_; 16]>::from_slice);
         let outputs = outputs.cleared(output_count, "outputs")?;
-        options.read()?.around(executable, &inputs?, output_count, |engine, inputs, options| {
+        irpass_run_options::read(options)?.around(executable, &inputs?, output_count, |engine, inputs, options| {
             let (results, report) = engine.run(inputs, options)?;
             outputs.iter_mut().zip(results).for_each(|(output, result)| *output = Own::new(result));
             Ok(report)
@@ -169,13 +173,14 @@ pub extern "C" fn irpass_run_into(
     executable: Option<&irpass_executable>,
     inputs: Array<Ref<irpass_tensor>>,
     input_count: usize,
-    outputs: Array<Ref<irpass_tensor>>,
+    outputs: Array<Written<irpass_tensor>>,
     output_count: usize,
     options: Options<irpass_run_options>,
 ) -> Status {
     guard(|| {
+        let options = irpass_run_options::read(options)?;
         let (inputs, outputs) = (inputs.get(input_count, "inputs")?, outputs.get(output_count, "outputs")?);
-        options.read()?.around(executable, inputs, output_count, |engine, inputs, options| {
+        options.around(executable, inputs, output_count, |engine, inputs, options| {
             engine.run_into(inputs, &destinations(Ref::all(outputs, "outputs")?)?, options)
         })
     })

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 #[repr(C)]
 pub struct Table {
     version: u64,
-    functions: [*const c_void; 193],
+    functions: [*const c_void; 200],
 }
 
 // SAFETY: the pointers lead to code.
@@ -30,6 +30,7 @@ pub static TABLE: Table = Table {
         super::cancel::irpass_cancel_is_set as _,
         super::attr::irpass_attr_find as _,
         super::tensor::irpass_dtype_name as _,
+        super::tensor::irpass_dtype_find as _,
         super::tensor::irpass_tensor_new as _,
         super::tensor::irpass_tensor_wrap as _,
         super::tensor::irpass_tensor_share as _,
@@ -100,12 +101,16 @@ pub static TABLE: Table = Table {
         super::builder::irpass_builder_new as _,
         super::builder::irpass_builder_free as _,
         super::builder::irpass_builder_error as _,
+        super::builder::irpass_builder_take_error as _,
+        super::builder::irpass_builder_parse_type as _,
         super::builder::irpass_builder_function as _,
         super::builder::irpass_builder_finish as _,
-        super::builder::irpass_build_define as _,
-        super::builder::irpass_build_remove as _,
-        super::builder::irpass_build_data_type as _,
-        super::builder::irpass_build_prelude as _,
+        super::build_globals::irpass_build_define as _,
+        super::build_globals::irpass_build_discard as _,
+        super::build_globals::irpass_build_import as _,
+        super::build_globals::irpass_build_remove as _,
+        super::build_globals::irpass_build_data_type as _,
+        super::build_globals::irpass_build_prelude as _,
         super::build_values::irpass_build_param as _,
         super::build_values::irpass_build_constant as _,
         super::build_values::irpass_build_scalar as _,
@@ -197,6 +202,8 @@ pub static TABLE: Table = Table {
         super::trainer::irpass_trainer_free as _,
         super::trainer::irpass_trainer_input_count as _,
         super::trainer::irpass_trainer_input as _,
+        super::trainer::irpass_trainer_output_count as _,
+        super::trainer::irpass_trainer_output as _,
         super::trainer::irpass_trainer_step as _,
         super::trainer::irpass_trainer_state as _,
         super::catalog::irpass_catalog_new as _,

@@ -101,6 +101,15 @@ pub extern "C" fn irpass_dtype_name(dtype: irpass_dtype) -> Text {
     or_default(|| Some(Symbol::new(read_dtype(dtype).ok()?.name()).as_c_str().into()))
 }
 
+/// The data type of that name, as an attribute gives it, or 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn irpass_dtype_find(name: Text) -> irpass_dtype {
+    or_default(|| {
+        let name = name.get("name").ok()?;
+        DType::ALL.into_iter().find(|dtype| dtype.name() == name).map(dtype_code)
+    })
+}
+
 /// Makes a tensor with a copy of the elements at `data`, or of zeros where `data` is NULL. The caller owns it.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_tensor_new(

@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use rustc_hash::FxHashMap;
 
-use super::boundary::{Bytes, Out, Owned, Ref, Status, Text, free, guard, or_default, required};
+use super::boundary::{Bytes, Out, Owned, Ref, Status, Text, free, guard, or_default, required, without_nul};
 use super::tensor::irpass_tensor;
 use crate::tensor::Tensor;
 use crate::tensor::files::{self, NamedTensors};
@@ -14,22 +14,24 @@ use crate::tensor::files::{self, NamedTensors};
 pub struct irpass_tensor_map {
     pub(super) tensors: NamedTensors,
     c_names: Vec<CString>,
+    /// By the names that C sees.
     positions: FxHashMap<String, usize>,
 }
 
 impl irpass_tensor_map {
     pub(super) fn find(&self, name: &str) -> Option<&Tensor> {
-        Some(&self.tensors[*self.positions.get(name)?].1)
+        Some(&self.tensors[*self.positions.get(&*without_nul(name))?].1)
     }
 
     pub(super) fn extend(&mut self, tensors: NamedTensors) {
         for (name, tensor) in tensors {
-            if let Some(&position) = self.positions.get(&name) {
+            let shown = without_nul(&name).into_owned();
+            if let Some(&position) = self.positions.get(&shown) {
                 self.tensors[position].1 = tensor;
                 continue;
             }
-            self.positions.insert(name.clone(), self.tensors.len());
-            self.c_names.push(CString::new(name.as_str()).unwrap_or_default());
+            self.c_names.push(CString::new(shown.as_str()).unwrap_or_default());
+            self.positions.insert(shown, self.tensors.len());
             self.tensors.push((name, tensor));
         }
     }

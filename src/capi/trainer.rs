@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::boundary::{Array, Lent, Options, Out, Owned, Ref, Status, free, guard, or_default, required};
+use super::boundary::{Array, Lent, Mut, Options, Out, Owned, Ref, Status, Written, free, guard, or_default, required};
 use super::cancel::irpass_cancel;
 use super::executable::{Compilation, irpass_compile_options, irpass_executable, irpass_port};
 use super::module::irpass_module;
@@ -16,11 +16,12 @@ use crate::ir::{Function, Input, Sizes};
 use crate::support::{Result, bail, count, did_you_mean, ensure, error};
 use crate::tensor::{DType, Destination, Tensor};
 
+/// How a trainer updates the weights.
 pub type irpass_optimizer = u32;
 /// `v = momentum * v + g + weight_decay * w`, then `w -= learning_rate * v`.
-pub const IRPASS_SGD: irpass_optimizer = 0;
+pub const IRPASS_OPTIMIZER_SGD: irpass_optimizer = 0;
 /// Adam with bias correction. Its weight decay is decoupled from the gradient, as in AdamW.
-pub const IRPASS_ADAM: irpass_optimizer = 1;
+pub const IRPASS_OPTIMIZER_ADAM: irpass_optimizer = 1;
 
 /// Options for a trainer.
 #[repr(C)]
@@ -30,10 +31,10 @@ pub struct irpass_trainer_options<'a> {
     pub optimizer: irpass_optimizer,
     /// For SGD.
     pub momentum: f64,
-    /// For Adam. 0 stands for 0.9, 0.999 and 1e-8.
-    pub beta1: f64,
-    pub beta2: f64,
-    pub epsilon: f64,
+    /// For Adam. NULL stands for 0.9, 0.999 and 1e-8.
+    pub beta1: Option<&'a f64>,
+    pub beta2: Option<&'a f64>,
+    pub epsilon: Option<&'a f64>,
     pub weight_decay: f64,
     /// Compute values again, as far as it takes for a step's `peak_bytes` to fit. 0 is no limit.
     pub max_bytes: usize,
@@ -44,10 +45,10 @@ pub struct irpass_trainer_options<'a> {
 
 impl irpass_trainer_options<'_> {
     fn optimizer(&self) -> Result<Optimizer> {
-        let or = |given: f64, default| if given == 0.0 { default } else { given };
+        let or = |given: Option<&f64>, default| given.copied().unwrap_or(default);
         match self.optimizer {
-            IRPASS_SGD => Ok(Optimizer::Sgd { momentum: self.momentum }),
-            IRPASS_ADAM => Ok(Optimizer::Adam {
+            IRPASS_OPTIMIZER_SGD => Ok(Optimizer::Sgd { momentum: self.momentum }),
+            IRPASS_OPTIMIZER_ADAM => Ok(Optimizer::Adam {
                 beta1: or(self.beta1, Optimizer::BETA1),
                 beta2: or(self.beta2, Optimizer::BETA2),
                 epsilon: or(self.epsilon, Optimizer::EPSILON),
@@ -203,25 +204,37 @@ pub extern "C" fn irpass_trainer_input(trainer: Option<&irpass_trainer>, index: 
     or_default(|| trainer?.step.inputs.get(*trainer?.data.get(index)?).map(Lent::pointer))
 }
 
+/// The number of tensors that a step gives: the function's results after the loss.
+#[unsafe(no_mangle)]
+pub extern "C" fn irpass_trainer_output_count(trainer: Option<&irpass_trainer>) -> usize {
+    or_default(|| Some(trainer?.results.len()))
+}
+
+/// One of the tensors that a step gives, or NULL past the last. Borrowed from the trainer.
+#[unsafe(no_mangle)]
+pub extern "C" fn irpass_trainer_output(trainer: Option<&irpass_trainer>, index: usize) -> Array<irpass_port> {
+    or_default(|| trainer?.step.outputs[trainer?.results.clone()].get(index).map(Lent::pointer))
+}
+
 /// Takes one step. The function's results after the loss, if any, go into the caller's `outputs`, as in `irpass_run_into`.
 /// `loss`, which may be NULL, gets the loss from before the update. A failure leaves the weights and the state as they were.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_trainer_step(
-    trainer: Option<&irpass_trainer>,
+    trainer: Mut<irpass_trainer>,
     inputs: Array<Ref<irpass_tensor>>,
     input_count: usize,
-    learning_rate: f32,
-    outputs: Array<Ref<irpass_tensor>>,
+    learning_rate: f64,
+    outputs: Array<Written<irpass_tensor>>,
     output_count: usize,
     loss: Out<f64>,
     options: Options<irpass_run_options>,
 ) -> Status {
     guard(|| {
-        let options = options.read()?;
-        options.stats.set(None);
+        loss.set(0.0);
+        let options = irpass_run_options::read(options)?;
         let (inputs, outputs) = (inputs.get(input_count, "inputs")?, outputs.get(output_count, "outputs")?);
         let (inputs, outputs) = (Ref::all(inputs, "inputs")?, Ref::all(outputs, "outputs")?);
-        required(trainer, "trainer")?.run(inputs, learning_rate, outputs, &options).map(|value| loss.set(value))
+        required(trainer, "trainer")?.run(inputs, learning_rate as f32, outputs, &options).map(|value| loss.set(value))
     })
 }
 

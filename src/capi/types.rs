@@ -42,6 +42,10 @@ fn checked(ty: Ty) -> Result<Own<irpass_type>> {
     Ok(Own::new(ty))
 }
 
+pub(super) fn parse_type(text: Text, data_types: &DataTypes) -> Result<Own<irpass_type>> {
+    checked(text::parse_type(text.get("text")?, data_types)?)
+}
+
 pub(super) fn read_types(types: Array<Ref<irpass_type>>, count: usize, name: &str) -> Result<Vec<Ty>> {
     Ok(Ref::all(types.get(count, name)?, name)?.to_vec())
 }
@@ -64,10 +68,7 @@ pub(super) fn read_type_params(names: Array<Text>, count: usize) -> Result<Vec<S
 /// NULL. The caller owns the type.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_type_parse(text: Text, scope: Option<&irpass_module>, out: Out<Own<irpass_type>>) -> Status {
-    out.fill(|| {
-        let data_types = scope.map_or_else(DataTypes::default, |scope| scope.module.data_types.clone());
-        checked(text::parse_type(text.get("text")?, &data_types)?)
-    })
+    out.fill(|| parse_type(text, scope.map_or(&DataTypes::default(), |scope| &scope.module.data_types)))
 }
 
 /// Makes a tensor type, which the caller owns. A size is not negative, or else `IRPASS_DIM_OPEN`. `names` is NULL, or

@@ -59,6 +59,17 @@ impl<'a> Rebuild<'a> {
         Self { old, builder, map: vec![NodeId::NONE; old.node_count()] }
     }
 
+    /// As [`Self::new`], with what [`Self::into_map`] gave, so that a small region of a large function costs little. A
+    /// node that has not been visited may then give anything.
+    pub fn reusing(old: &'a Function, builder: &'a mut Builder, mut map: Vec<NodeId>) -> Self {
+        map.resize(map.len().max(old.node_count()), NodeId::NONE);
+        Self { old, builder, map }
+    }
+
+    pub fn into_map(self) -> Vec<NodeId> {
+        self.map
+    }
+
     /// The new node that stands for `old`; `NONE` before it is visited.
     pub fn get(&self, old: NodeId) -> NodeId {
         self.map[old]

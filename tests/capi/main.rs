@@ -1,8 +1,9 @@
-//! Compiles each `capi_tests/*.c` as C99, and `*.cpp` as C++17, and runs it, under valgrind where that is installed and
-//! `IRPASS_NO_VALGRIND` is not set. `cargo test --test capi -- WORD...` runs those whose name holds a word.
+//! Compiles each program in `capi_tests/` as C99 or C++17, and runs it, under valgrind where that is installed and
+//! `IRPASS_NO_VALGRIND` is not set. `cargo test --test capi -- WORD...` runs those whose name holds a word. Those in `v1/`
+//! are compiled against the first release's header, which lies beside them, and the others against today's.
 //!
 //! A program passes by exiting with 0 and printing nothing. It starts in an empty folder, into which each
-//! `capi_tests/plugins/NAME.c` that it mentions as `NAME.so` has been built. A line `// test: dlopen` keeps it from being
+//! `v1/plugins/NAME.c` that it mentions as `NAME.so` has been built. A line `// test: dlopen` keeps it from being
 //! linked with the library, whose path is always in `IRPASS_LIBRARY`, as the command's is in `IRPASS_COMMAND`.
 
 #[path = "../harness/mod.rs"]
@@ -20,7 +21,7 @@ use self::programs::library;
 
 fn main() -> ExitCode {
     let folder = root().join("capi_tests");
-    let written = programs::sources(&folder).into_iter().filter(|name| !name.contains('/'));
+    let written = programs::sources(&folder).into_iter().filter(|name| !name.contains("plugins/"));
     harness::run(written.chain(["sweep".into()]).collect(), |name, scratch| {
         if name != "sweep" {
             return test(&folder.join(name), scratch);
@@ -32,7 +33,8 @@ fn main() -> ExitCode {
 }
 
 fn compiler(source: &Path) -> Command {
-    let mut compiler = programs::compiler(source);
+    let is_of_first_release = source.starts_with(root().join("capi_tests/v1"));
+    let mut compiler = programs::compiler(source, if is_of_first_release { "capi_tests/v1" } else { "include" });
     compiler.args(["-g", "-pthread", "-D_XOPEN_SOURCE=700", "-I"]).arg(root().join("capi_tests"));
     compiler
 }
@@ -44,7 +46,7 @@ fn succeed_silently(command: &mut Command, scratch: &Path) -> Outcome {
 
 fn test(source: &Path, scratch: &Path) -> Outcome {
     let text = fs::read_to_string(source).unwrap();
-    for plugin in harness::find_files(&root().join("capi_tests/plugins"), "c") {
+    for plugin in harness::find_files(&root().join("capi_tests/v1/plugins"), "c") {
         let built = format!("{}.so", plugin.file_stem().unwrap().display());
         if text.contains(&built) {
             succeed_silently(compiler(&plugin).args(["-shared", "-fPIC", "-o", &built]), scratch)?;

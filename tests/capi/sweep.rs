@@ -14,7 +14,10 @@ const OPTIONAL: &[(&str, &str)] = &[
     ("build_place", "file"),
     ("build_ref_new", "content"),
     ("builder_new", "base"),
-    ("expr_match", "module"),
+    ("expr_match", "scope"),
+    ("module_bind_params", "name"),
+    ("module_extract", "name"),
+    ("module_fix_shapes", "name"),
     ("module_mutate", "name"),
     ("pattern_const", "number"),
     ("pattern_named", "inner"),
@@ -59,6 +62,7 @@ impl<'a> Param<'a> {
             ("expr", 0) => "good.expr".into(),
             (_, 0) => "1".into(),
             ("char", _) => format!("{}good.{}", if self.ty.ends_with("const *") { "&" } else { "" }, self.text()),
+            ("tensor", 2) => format!("({})&good.tensor", self.ty),
             ("expr" | "attr" | "case" | "data_type" | "param_shape" | "int64_t" | "double", _) | (_, 2) => {
                 format!("&good.{}", self.member())
             }

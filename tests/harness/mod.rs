@@ -1,29 +1,15 @@
 //! Runs cases that are found at run time, with the filters and the report of `cargo test`.
 
+mod files;
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
+pub use self::files::{find_files, root};
+
 pub type Outcome = Result<(), String>;
-
-pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
-/// The files with this ending in `folder`, and in the folders below it, sorted.
-pub fn find_files(folder: &Path, ending: &str) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            found.extend(find_files(&path, ending));
-        } else if path.extension().is_some_and(|own| own == ending) {
-            found.push(path);
-        }
-    }
-    found.sort();
-    found
-}
 
 /// Runs `test` on each name that holds one of the command line's words, in an empty folder of its own.
 pub fn run(names: Vec<String>, test: impl Fn(&str, &Path) -> Outcome + Sync) -> ExitCode {

@@ -22,12 +22,12 @@ pub fn install_library(folder: &Path) {
     symlink(library(), folder.join(concat!("libirpass.so.", env!("CARGO_PKG_VERSION_MAJOR")))).unwrap();
 }
 
-/// For C99 or C++17, by the file's ending, with every warning an error.
-pub fn compiler(source: &Path) -> Command {
+/// For C99 or C++17, by the file's ending, with every warning an error. `headers` is a folder of the checkout.
+pub fn compiler(source: &Path, headers: &str) -> Command {
     let is_c = source.extension().is_some_and(|ending| ending == "c");
     let (variable, usual, standard) = if is_c { ("CC", "cc", "-std=c99") } else { ("CXX", "c++", "-std=c++17") };
     let mut compiler = Command::new(std::env::var_os(variable).unwrap_or(usual.into()));
-    compiler.args([standard, "-pedantic", "-Wall", "-Wextra", "-Werror", "-I"]).arg(root().join("include")).arg(source);
+    compiler.args([standard, "-pedantic", "-Wall", "-Wextra", "-Werror", "-I"]).arg(root().join(headers)).arg(source);
     compiler
 }
 

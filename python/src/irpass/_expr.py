@@ -1,17 +1,21 @@
-"""Looking at expressions, and building them."""
+"""Functions and their expressions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _native as native
-from ._attrs import attrs_from_c, attrs_to_c
+from ._attrs import attrs_from_c
+from ._case import Case, case_from_c
 from ._native import Error, Handle, api, counted, decode, encode, get, types
-from ._tensor import Tensor, TensorLike, as_tensor, copy_of, dtype_to_c
-from ._type import Dim, Type, as_type, share_type
+from ._tensor import Tensor, copy_of
+from ._type import Dim, Type, share_type
+
+if TYPE_CHECKING:
+    from ._builder import Builder
 
 _KINDS = native.enum_names("NODE")
 
@@ -38,7 +42,8 @@ class Scope:
 
     def region(self, raw: Any) -> Region:
         params, exprs = self.exprs(raw.params, raw.param_count), self.exprs(raw.exprs, raw.expr_count)
-        return Region(params, exprs, Expr(self, raw.result))
+        arm = case_from_c(raw.arm.contents) if raw.arm else None
+        return Region(params, exprs, Expr(self, raw.result), self.optional(raw.recur), arm)
 
 
 @contextmanager
@@ -114,6 +119,25 @@ class Expr:
         return int(self._node.field)
 
     @property
+    def is_partial_match(self) -> bool:
+        return bool(self._node.partial)
+
+    @property
+    def index(self) -> int:
+        """Its position in the function. Operands come before their users."""
+        return int(self._raw.index)
+
+    @property
+    def parent(self) -> Expr | None:
+        """The function, `if` or `match` that this stands directly inside."""
+        return self._scope.optional(self._node.parent)
+
+    @property
+    def place(self) -> tuple[str, int, int]:
+        """The file, line and column where it was written; the line is 0 for nowhere."""
+        return decode(self._node.file), self._node.line, self._node.column
+
+    @property
     def constant(self) -> Tensor:
         """A copy of a constant's elements."""
         if self.kind != "constant":
@@ -127,10 +151,22 @@ class Expr:
         return self._scope.exprs(first, get(api.expr_users, self._scope.function(), self._raw, first))
 
     @property
+    def dominator(self) -> Expr | None:
+        """The nearest expression on every path from a parameter to this one, in a module's function."""
+        return self._scope.optional(get(api.expr_dominator, self._scope.function(), self._raw))
+
+    @property
+    def post_dominator(self) -> Expr | None:
+        """The nearest expression on every path from this one to the result, in a module's function."""
+        return self._scope.optional(get(api.expr_post_dominator, self._scope.function(), self._raw))
+
+    @property
     def builder(self) -> Builder:
+        from ._builder import Builder  # Each of the two modules needs the other.
+
         if not self._scope.builds:
             raise Error("only an expression of a builder or a rewrite can be built upon")
-        return Builder.of(self._scope)
+        return Builder._of(self._scope)
 
     def field(self, index: int) -> Expr:
         return self.builder._build(api.build_field, self._raw, index)
@@ -178,6 +214,10 @@ class Region:
     params: list[Expr]
     exprs: list[Expr]
     result: Expr
+    #: What a local function that calls itself goes by.
+    recur: Expr | None
+    #: The left side of a `match` arm.
+    arm: Case | None
 
 
 class Function:
@@ -189,9 +229,13 @@ class Function:
         self.name = decode(described.name)
         self.type = share_type(described.type)
         self.attrs = attrs_from_c(described.attrs, described.attr_count)
-        body = described.body.contents
-        self.params = scope.exprs(body.params, body.param_count)
-        self.result = Expr(scope, body.result)
+        self._body = described.body.contents
+        self.params = scope.exprs(self._body.params, self._body.param_count)
+        self.result = Expr(scope, self._body.result)
+
+    @property
+    def body(self) -> Region:
+        return self._scope.region(self._body)
 
     def __getitem__(self, name: str) -> Expr:
         """The one parameter or `let` of that name."""
@@ -202,79 +246,6 @@ class Function:
 
     def __iter__(self) -> Iterator[Expr]:
         return (Expr(self._scope, api.function_expr(self._scope.function(), index)) for index in range(len(self)))
-
-
-class _OwnedBuilder(Handle):
-    _free = api.builder_free
-
-
-class Builder:
-    """Builds one global after another; `Module.finish` takes them. After an error, every call raises it again."""
-
-    def __init__(self, base: Handle | None = None) -> None:
-        """Starts with the functions and data types of the module `base`."""
-        owner = _OwnedBuilder._make(api.builder_new, base)
-        self._scope = Scope(owner._as_parameter_, builds=True, owner=owner)
-
-    @staticmethod
-    def of(scope: Scope) -> Builder:
-        builder = Builder.__new__(Builder)
-        builder._scope = scope
-        return builder
-
-    def _step(self, function: Any, *args: Any) -> Any:
-        result = function(self._scope.pointer(), *args)
-        if error := api.builder_error(self._scope.pointer()):
-            native.raise_error(error)
-        return result
-
-    def _build(self, function: Any, *args: Any) -> Expr:
-        return Expr(self._scope, self._step(function, *args))
-
-    def param(self, name: str, type: Type | str) -> Expr:
-        return self._build(api.build_param, encode(name), as_type(type))
-
-    def constant(self, tensor: TensorLike) -> Expr:
-        """With a copy of the elements."""
-        return self._build(api.build_constant, as_tensor(tensor).copy())
-
-    def scalar(self, value: float, dtype: str = "float32") -> Expr:
-        if isinstance(value, int) and float(value) != value:
-            raise Error(f"{value} is too large for `scalar`; use `constant`")
-        return self._build(api.build_scalar, dtype_to_c(dtype), value)
-
-    def op(self, name: str, /, *operands: Expr, **attrs: object) -> Expr:
-        return self._build(api.build_op, encode(name), *exprs_to_c(operands), *attrs_to_c(attrs))
-
-    def tuple(self, *fields: Expr) -> Expr:
-        return self._build(api.build_tuple, *exprs_to_c(fields))
-
-    def global_(self, name: str, type: Type | str | None = None) -> Expr:
-        """One that is not defined yet needs its type."""
-        return self._build(api.build_global, encode(name), None if type is None else as_type(type))
-
-    def like(self, model: Expr, *operands: Expr) -> Expr:
-        """An expression with the operator and attributes of `model`, which may be of any function."""
-        return self._build(api.build_like, model._scope.function(), model._raw, *exprs_to_c(operands))
-
-    def if_else(self, condition: Expr, then: Callable[[], Expr], otherwise: Callable[[], Expr]) -> Expr:
-        self._step(api.build_begin_if, condition._raw)
-        self._step(api.build_else, then()._raw)
-        return self._build(api.build_end_if, otherwise()._raw)
-
-    def function(self, body: Callable[[], Expr], /, **attrs: object) -> Expr:
-        """A local function. `body` adds its parameters with `param`, and gives its result."""
-        self._step(api.build_begin_function)
-        return self._build(api.build_end_function, body()._raw, _signature(attrs))
-
-    def define(self, name: str, result: Expr, /, **attrs: object) -> None:
-        """Makes all that was built since the last such call the global `name`."""
-        self._step(api.build_define, encode(name), result._raw, _signature(attrs))
-
-
-def _signature(attrs: dict[str, object]) -> Any:
-    listed, count = attrs_to_c(attrs)
-    return native.sized(types.signature, attrs=listed, attr_count=count)
 
 
 def op(name: str, first: Expr, /, *rest: Expr, **attrs: object) -> Expr:

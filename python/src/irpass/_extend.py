@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from . import _native as native
 from ._attrs import attr_to_c, attrs_from_c
 from ._expr import Expr, give, lent
+from ._kernel import run_kernel
 from ._module import Module, share_module
 from ._native import api, counted, encode, get, sized, types
-from ._run import run_kernel
 from ._tensor import Path
 from ._type import Type, as_type, share_type
 
@@ -103,7 +103,7 @@ def register_op(
 
     def register(body: F) -> F:
         definition = _definition(types.op_def, name, body)
-        definition.op_class = native.enum("CLASS")[op_class]
+        definition.op_class = native.choice("CLASS", op_class)
         definition.attrs, definition.attr_count = _specs(body)
         definition.operand_count = len(inspect.signature(body).parameters) - definition.attr_count
         if type_rule:
@@ -127,6 +127,11 @@ def register_gradient(op: str) -> Callable[[F], F]:
         return rule
 
     return register
+
+
+def unregister_gradient(op: str) -> None:
+    """Brings back the operator's own."""
+    api.register_gradient(encode(op), types.gradient_rule(), None, types.destructor())
 
 
 def register_pass(name: str, *, changes_results: bool = False) -> Callable[[F], F]:

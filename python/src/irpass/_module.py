@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _native as native
-from ._expr import Builder, Expr, Function, Scope, exprs_to_c, give, lent
+from ._builder import Builder
+from ._expr import Expr, Function, Scope, exprs_to_c, give, lent
 from ._native import Cancel, Error, Handle, api, counted, decode, encode, get, pointer, sized, take_text, types
 from ._rules import Rules
 from ._tensor import Path, Tensor, TensorLike, TensorMap, constant_map, map_from_c
+from ._type import DataType, Type, data_type_from_c
 from .pattern import Match, PatternLike, _Matches, _one
 
 Format = Literal["auto", "relay", "relay_let", "onnx", "dot"]
 Escape = Literal["stop", "result", "duplicate"]
 Shapes = Mapping[str, Sequence[int]]
-
-_FORMATS = native.enum("FORMAT")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class PassEvent:
     module: Module
     expr_count: int
     seconds: float
+    #: Why `verify` could check the module but not compare results, or "".
+    unverified: str
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ Hook = Callable[[PassEvent], object]
 def _hook_caller(which: int) -> Any:
     def call(hooks: tuple[Hook, Hook], event: Any) -> None:
         raw = event.contents
-        hooks[which](PassEvent(decode(getattr(raw, "pass")), share_module(raw.module), raw.expr_count, raw.seconds))
+        name, module = decode(getattr(raw, "pass")), share_module(raw.module)
+        hooks[which](PassEvent(name, module, raw.expr_count, raw.seconds, decode(raw.unverified)))
 
     return native.callback(types.pass_hook)(call)
 
@@ -60,7 +63,12 @@ def _call_mutator(mutator: Callable[[Visit], Expr | None], visit: Any, replaceme
     raw = visit.contents
     with lent(raw.function) as old, lent(raw.builder, builds=True) as new:
         operands = new.exprs(raw.operands, raw.operand_count)
-        give(replacement, mutator(Visit(Expr(old, raw.expr), operands, Builder.of(new))))
+        give(replacement, mutator(Visit(Expr(old, raw.expr), operands, Builder._of(new))))
+
+
+@native.callback(types.writer)
+def _call_writer(write: Callable[[bytes], object], data: int, size: int) -> None:
+    write(ctypes.string_at(data, size))
 
 
 def _shapes_to_c(shapes: Shapes) -> tuple[Any, int]:
@@ -76,7 +84,9 @@ class Module(Handle):
     def __init__(self, content: str | bytes, format: Format = "auto") -> None:
         """From Relay text or, with "onnx", the bytes of a model."""
         data = content.encode() if isinstance(content, str) else content
-        self._as_parameter_ = get(api.module_read, data, len(data), sized(types.load_options, format=_FORMATS[format]))
+        self._as_parameter_ = get(
+            api.module_read, data, len(data), sized(types.load_options, format=native.choice("FORMAT", format))
+        )
 
     @staticmethod
     def load(path: Path, params: Mapping[str, TensorLike] | None = None, shapes: Shapes | None = None) -> Module:
@@ -92,18 +102,16 @@ class Module(Handle):
         module = _load(path, params, shapes, weights=ctypes.pointer(weights))
         return module, map_from_c(TensorMap._own(weights.value))
 
-    @staticmethod
-    def finish(builder: Builder, main: Expr | None = None) -> Module:
-        """Of all that `builder` has defined, and of `main` as the result of `@main`."""
-        if main is not None:
-            builder.define("main", main)
-        return Module._make(api.builder_finish, builder._scope.pointer())
-
     def save(self, path: Path, format: Format = "auto") -> None:
-        api.module_save(self, encode(os.fspath(path)), _FORMATS[format])
+        api.module_save(self, encode(os.fspath(path)), native.choice("FORMAT", format))
+
+    def write(self, write: Callable[[bytes], object], format: Format = "relay") -> None:
+        """Gives it piece by piece to `write`, such as that of a binary file."""
+        with native.kept(write) as user:
+            api.module_write(self, native.choice("FORMAT", format), _call_writer, user)
 
     def text(self, format: Format = "relay") -> str:
-        return take_text(get(api.module_print, self, _FORMATS[format]))
+        return take_text(get(api.module_print, self, native.choice("FORMAT", format)))
 
     def difference(self, other: Module) -> str:
         """Where the two first differ, up to the names of locals and the form of bindings; "" where they do not."""
@@ -112,6 +120,17 @@ class Module(Handle):
     @property
     def functions(self) -> list[Function]:
         return [Function(Scope(each, owner=self)) for each in native.until_null(api.module_function, self)]
+
+    @property
+    def data_types(self) -> list[DataType]:
+        return [data_type_from_c(each.contents) for each in native.until_null(api.module_data_type, self)]
+
+    def parse_type(self, text: str) -> Type:
+        """It may name the module's data types."""
+        return Type._make(api.type_parse, encode(text), self)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(api.module_find_function(self, encode(name)))
 
     def __getitem__(self, name: str) -> Function:
         return Function(self._scope(name))
@@ -128,13 +147,13 @@ class Module(Handle):
             raise Error(f"the module has no function @{name}")
         return Scope(function, owner=self)
 
-    def bind_params(self, params: Mapping[str, TensorLike]) -> Module:
-        """Turns parameters of `@main` into constants, with copies of these tensors."""
-        return Module._make(api.module_bind_params, self, constant_map(params))
+    def bind_params(self, params: Mapping[str, TensorLike], function: str = "main") -> Module:
+        """Turns parameters of `function` into constants, with copies of these tensors."""
+        return Module._make(api.module_bind_params, self, encode(function), constant_map(params))
 
-    def fix_shapes(self, shapes: Shapes) -> Module:
-        """Gives parameters of `@main` these shapes in place of open ones."""
-        return Module._make(api.module_fix_shapes, self, *_shapes_to_c(shapes))
+    def fix_shapes(self, shapes: Shapes, function: str = "main") -> Module:
+        """Gives parameters of `function` these shapes in place of open ones."""
+        return Module._make(api.module_fix_shapes, self, encode(function), *_shapes_to_c(shapes))
 
     def extract(self, inputs: Sequence[Expr], outputs: Sequence[Expr], function: str = "main") -> Module:
         """A module whose `@main` is the part of `function` that computes `outputs` from `inputs`."""
@@ -145,6 +164,8 @@ class Module(Handle):
         pipeline: str,
         *,
         verify: bool = False,
+        verify_seed: int = 0,
+        verify_tolerance: float = 0,
         disabled: Sequence[str] = (),
         before_pass: Hook | None = None,
         after_pass: Hook | None = None,
@@ -152,7 +173,8 @@ class Module(Handle):
     ) -> Module:
         """Runs passes, such as `"gradient(wrt=[w]), simplify"`."""
         options = sized(types.pipeline_options, verify=verify, cancel=pointer(cancel))
-        options.disabled, options.disabled_count = counted(ctypes.c_char_p, map(encode, disabled))
+        options.disabled, options.disabled_count = native.strings(disabled)
+        options.verify_seed, options.verify_tolerance = verify_seed, verify_tolerance
         if before_pass:
             options.before_pass = _call_before
         if after_pass:
@@ -165,16 +187,24 @@ class Module(Handle):
         with native.kept(mutator) as user:
             return Module._make(api.module_mutate, self, encode(function), _call_mutator, user)
 
-    def find(self, pattern: PatternLike, *, root_only: bool = False, across_fused: bool = False) -> list[Match]:
+    def find(
+        self, pattern: PatternLike, *, root_only: bool = False, across_fused: bool = False, limit: int = 0
+    ) -> list[Match]:
         """The first match at each root, anywhere in the module or, with `root_only`, at the result of `@main`."""
-        options = sized(types.match_options, root_only=root_only, across_fused=across_fused)
+        options = sized(types.match_options, root_only=root_only, across_fused=across_fused, limit=limit)
         found = _Matches._make(api.module_match, self, _one(pattern), options)
         matches = (each.contents for each in native.until_null(api.matches_get, found))
         return [Match(self._scope(decode(getattr(raw, "global"))), raw) for raw in matches]
 
-    def explain(self, pattern: PatternLike, *, root_only: bool = False) -> str:
+    def describe(self, pattern: PatternLike, *, root_only: bool = False, across_fused: bool = False) -> str:
+        """The same matches for people, as `irpass match` prints them."""
+        options = sized(types.match_options, root_only=root_only, across_fused=across_fused)
+        return take_text(get(api.matches_print, _Matches._make(api.module_match, self, _one(pattern), options)))
+
+    def explain(self, pattern: PatternLike, *, root_only: bool = False, across_fused: bool = False) -> str:
         """For the nearest misses, which sub-pattern failed at which expression, and why."""
-        return take_text(get(api.module_explain, self, _one(pattern), sized(types.match_options, root_only=root_only)))
+        options = sized(types.match_options, root_only=root_only, across_fused=across_fused)
+        return take_text(get(api.module_explain, self, _one(pattern), options))
 
     def rewrite(
         self, rules: Rules, *, once: bool = False, across_fused: bool = False, cancel: Cancel | None = None
@@ -183,14 +213,21 @@ class Module(Handle):
         options = sized(types.rules_options, once=once, across_fused=across_fused, cancel=pointer(cancel))
         return Module._make(api.module_rewrite, self, rules, options)
 
-    def partition(self, rules: Rules, *, escape: Escape = "stop", across_fused: bool = False) -> Module:
+    def partition(
+        self, rules: Rules, *, escape: Escape = "stop", across_fused: bool = False, cancel: Cancel | None = None
+    ) -> Module:
         """Makes each match of the patterns a local `Composite` function."""
-        options = sized(types.rules_options, escape=native.enum("ESCAPE")[escape], across_fused=across_fused)
+        options = sized(
+            types.rules_options,
+            escape=native.choice("ESCAPE", escape),
+            across_fused=across_fused,
+            cancel=pointer(cancel),
+        )
         return Module._make(api.module_partition, self, rules, options)
 
-    def offload(self, target: str, rules: Rules, *, escape: Escape = "stop") -> Module:
+    def offload(self, target: str, rules: Rules, *, escape: Escape = "stop", cancel: Cancel | None = None) -> Module:
         """Partitions, and makes the largest regions of matches into globals with `Compiler=target`."""
-        options = sized(types.rules_options, escape=native.enum("ESCAPE")[escape])
+        options = sized(types.rules_options, escape=native.choice("ESCAPE", escape), cancel=pointer(cancel))
         return Module._make(api.module_offload, self, encode(target), rules, options)
 
 

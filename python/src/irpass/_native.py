@@ -27,6 +27,14 @@ def enum(prefix: str) -> dict[str, int]:
     return {name.removeprefix(start).lower(): value for name, value in constants.items() if name.startswith(start)}
 
 
+def choice(prefix: str, name: str) -> int:
+    """One of `enum(prefix)`, by a name that the caller gave."""
+    choices = enum(prefix)
+    if name not in choices:
+        raise Error(f"{name!r} is not one of {', '.join(choices)}")
+    return choices[name]
+
+
 def enum_names(prefix: str) -> dict[int, str]:
     return {value: name for name, value in enum(prefix).items()}
 
@@ -40,6 +48,10 @@ class Error(Exception):
     def __init__(self, text: str, code: str = "argument", file: str = "", line: int = 0, column: int = 0) -> None:
         super().__init__(text)
         self.code, self.file, self.line, self.column = code, file, line, column
+        #: Without the place and the source line.
+        self.message = text
+        #: The errors that were found in the same go.
+        self.others: list[Error] = []
 
 
 def encode(string: str | None) -> bytes | None:
@@ -61,6 +73,12 @@ def counted(element: Any, items: Iterable[Any]) -> tuple[Any, int]:
     """An array and its count, as two arguments."""
     made = array(element, items)
     return made, len(made)
+
+
+def strings(items: Iterable[str]) -> tuple[Any, int]:
+    if isinstance(items, str):
+        raise TypeError(f"a list of strings is wanted, not {items!r}")
+    return counted(ctypes.c_char_p, map(encode, items))
 
 
 def handles(items: Iterable[Handle]) -> tuple[Any, int]:
@@ -125,21 +143,24 @@ class Handle:
 _raised = threading.local()
 
 
-def raise_error(error: int) -> NoReturn:
-    code, text = api.error_code(error), decode(api.error_text(error))
+def _error_from_c(error: int) -> Error:
+    code, place = api.error_code(error), (decode(api.error_file(error)), api.error_line(error), api.error_column(error))
+    made = Error(decode(api.error_text(error)), enum_names("ERROR").get(code, str(code)), *place)
+    made.message = decode(api.error_message(error))
+    made.others = list(map(_error_from_c, until_null(api.error_other, error)))
+    return made
+
+
+def _take_exception(error: int) -> BaseException:
+    code, made = api.error_code(error), _error_from_c(error)
+    api.error_free(error)
     exception, given_code, message = _raised.__dict__.pop("last", (None, 0, ""))
-    if exception is not None and code == given_code and message in text:
-        raise exception
-    place = decode(api.error_file(error)), api.error_line(error), api.error_column(error)
-    raise Error(text, enum_names("ERROR").get(code, str(code)), *place)
+    return exception if exception is not None and code == given_code and message in str(made) else made
 
 
 def _check(error: int | None, *_: Any) -> None:
     if error:
-        try:
-            raise_error(error)
-        finally:
-            api.error_free(error)
+        raise _take_exception(error)
 
 
 def _as_error(exception: BaseException) -> int:

@@ -68,3 +68,7 @@ class Rules(Handle):
     def register(self, name: str) -> None:
         """Lets pipelines use the set as it is now, as in `rewrite(rules=NAME)`."""
         api.register_rules(encode(name), self)
+
+    @staticmethod
+    def unregister(name: str) -> None:
+        api.register_rules(encode(name), None)

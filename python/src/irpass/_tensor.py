@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native as native
-from ._native import Error, Handle, api, constants, counted, decode, encode, get, types
+from ._native import Error, Handle, api, counted, decode, encode, get, types
 
 _READ_ONLY = 1
 _CPU = 1
@@ -68,8 +68,8 @@ def _is_dense(tensor: Any) -> bool:
 
 
 def dtype_to_c(name: str) -> int:
-    code = constants.get(name.upper(), 0)
-    if decode(api.dtype_name(code)) != name:
+    code: int = api.dtype_find(encode(name))
+    if not code:
         raise Error(f"`{name}` is not a data type")
     return code
 
@@ -188,6 +188,13 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     """From a `.safetensors`, `.npz` or `.params` file."""
     tensors = TensorMap({})
     api.tensor_map_load(tensors, encode(os.fspath(path)))
+    return map_from_c(tensors)
+
+
+def read_tensors(content: bytes) -> dict[str, Tensor]:
+    """From such a file's content."""
+    tensors = TensorMap({})
+    api.tensor_map_read(tensors, content, len(content))
     return map_from_c(tensors)
 
 

@@ -1,9 +1,11 @@
-"""Types of values."""
+"""Types of values, and definitions of algebraic data types."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ._native import (
     Error,
@@ -16,6 +18,7 @@ from ._native import (
     enum_names,
     get,
     handles,
+    strings,
     take_text,
     until_null,
 )
@@ -46,6 +49,32 @@ class Type(Handle):
     def tuple_of(*fields: Type) -> Type:
         return Type._make(api.type_new_tuple, *handles(fields))
 
+    @staticmethod
+    def function(params: Sequence[Type], result: Type, type_params: Sequence[str] = ()) -> Type:
+        return Type._make(api.type_new_function, *strings(type_params), *handles(params), result)
+
+    @staticmethod
+    def data(name: str, *args: Type) -> Type:
+        return Type._make(api.type_new_data, encode(name), *handles(args))
+
+    @staticmethod
+    def ref(content: Type) -> Type:
+        return Type._make(api.type_new_ref, content)
+
+    @staticmethod
+    def var(name: str) -> Type:
+        return Type._make(api.type_new_var, encode(name))
+
+    @property
+    def name(self) -> str:
+        """Of a data type or a type parameter."""
+        return decode(api.type_name(self))
+
+    @property
+    def type_params(self) -> list[str]:
+        """Of a generic function."""
+        return list(map(decode, until_null(api.type_type_param, self)))
+
     @property
     def kind(self) -> str:
         """One of "tensor", "tuple", "function", "data", "ref" and "var"."""
@@ -68,7 +97,7 @@ class Type(Handle):
         """A tuple's fields, a function's parameters and result, a data type's arguments or a reference's content."""
         return [share_type(child) for child in until_null(api.type_child, self)]
 
-    def provably_equal(self, other: Type) -> bool:
+    def provably_equal(self, other: Type | str) -> bool:
         """Whether values of the two have the same shapes in every run, as a rewrite must ask. Two `?` never do."""
         return bool(api.type_provably_equal(self, as_type(other)))
 
@@ -85,6 +114,22 @@ class Type(Handle):
         if self.kind != "tensor":
             raise Error(f"{self} is not a tensor type", "type")
         return self
+
+
+@dataclass(frozen=True)
+class DataType:
+    """An algebraic data type: `DataType("Maybe", {"Just": [Type.var("T")], "Nothing": []}, ["T"])`."""
+
+    name: str
+    #: The types of each one's fields.
+    constructors: Mapping[str, Sequence[Type]]
+    type_params: Sequence[str] = ()
+
+
+def data_type_from_c(raw: Any) -> DataType:
+    constructors = raw.constructors[: raw.constructor_count]
+    fields = {decode(each.name): list(map(share_type, each.fields[: each.field_count])) for each in constructors}
+    return DataType(decode(raw.name), fields, list(map(decode, raw.type_params[: raw.type_param_count])))
 
 
 def share_type(borrowed: int) -> Type:

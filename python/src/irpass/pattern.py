@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native as native
 from ._attrs import attr_from_c, attr_to_c
-from ._expr import Builder, Expr, Scope, lent
+from ._builder import Builder
+from ._expr import Expr, Scope, lent
 from ._native import Handle, api, constants, decode, encode, get, handles, types
 from ._type import Type, share_type
+
+if TYPE_CHECKING:
+    from ._module import Module
 
 PatternLike: TypeAlias = "Pattern | str"
 
@@ -83,6 +87,10 @@ class Pattern(Handle):
             pattern = Pattern._make(api.pattern_with_attr, pattern, attr_to_c(name, value))
         return pattern
 
+    def with_attr_like(self, name: str, value: str) -> Pattern:
+        """For a value that is written as in a pattern: `"?strides"`, `"[?s, ?s]"`."""
+        return Pattern._make(api.pattern_with_attr_like, self, encode(name), encode(value))
+
     def with_type(self, type: Type | str) -> Pattern:
         """Text may have names and gaps, as in `"Tensor[(?n, 32), _]"`."""
         if isinstance(type, Type):
@@ -93,9 +101,9 @@ class Pattern(Handle):
         """This, where `test` accepts what it has matched. As a decorator, it makes a pattern of the function."""
         return Pattern._make(api.pattern_where, self, *_predicate_to_c(lambda expr, _: test(expr)))
 
-    def match(self, expr: Expr) -> Match | None:
-        """Looks at `expr` alone."""
-        found = _Matches._make(api.expr_match, None, expr._scope.function(), expr._raw, self)
+    def match(self, expr: Expr, scope: Module | None = None) -> Match | None:
+        """Looks at `expr` alone. With `scope`, the pattern sees the bodies and attributes of globals."""
+        found = _Matches._make(api.expr_match, expr._scope.function(), expr._raw, self, scope)
         first = api.matches_get(found, 0)
         return Match(expr._scope, first.contents) if first else None
 
@@ -104,6 +112,9 @@ class Pattern(Handle):
 
     def __and__(self, other: PatternLike) -> Pattern:
         return Pattern._make(api.pattern_roots, *_all((self, other)))
+
+    def __neg__(self) -> Pattern:
+        return op("negative")(self)
 
     def __add__(self, other: PatternLike) -> Pattern:
         return op("add")(self, other)
@@ -157,7 +168,16 @@ def op(name: str) -> Pattern:
 
 def op_class(name: str) -> Pattern:
     """As a callee, any operator of a class such as "elementwise"."""
-    return Pattern._make(api.pattern_op_class, encode(name))
+    return Pattern._make(api.pattern_op_class, native.choice("CLASS", name))
+
+
+def global_(name: str) -> Pattern:
+    return Pattern._make(api.pattern_global, encode(name))
+
+
+def constructor(name: str) -> Pattern:
+    """As a callee, a constructor of a data type."""
+    return Pattern._make(api.pattern_constructor, encode(name))
 
 
 def tuple_of(*fields: PatternLike, open: bool = False) -> Pattern:

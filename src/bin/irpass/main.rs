@@ -27,23 +27,28 @@ struct Command {
 }
 
 const COMMANDS: &[Command] = &[
-    Command { name: "check", operands: Some(&["FILE"]), flags: &[modules::READING], action: modules::check_types },
+    Command {
+        name: "check",
+        operands: Some(&["FILE"]),
+        flags: &[modules::READING, modules::WEIGHTS],
+        action: modules::check_types,
+    },
     Command {
         name: "opt",
         operands: Some(&["FILE"]),
-        flags: &[modules::READING, modules::PASSES, modules::PRINTING],
+        flags: &[modules::READING, modules::WEIGHTS, modules::PASSES, modules::PRINTING],
         action: modules::opt,
     },
     Command {
         name: "run",
         operands: Some(&["FILE"]),
-        flags: &[modules::READING, modules::PASSES, run::RUNNING],
+        flags: &[modules::READING, modules::WEIGHTS, modules::PASSES, run::RUNNING],
         action: run::run,
     },
     Command {
         name: "match",
         operands: Some(&["FILE", "PATTERN"]),
-        flags: &[modules::READING, modules::PASSES, matching::MATCHING],
+        flags: &[modules::READING, modules::WEIGHTS, modules::PASSES, matching::MATCHING],
         action: matching::list,
     },
     Command { name: "equal", operands: Some(&["A", "B"]), flags: &[modules::READING], action: modules::equal },

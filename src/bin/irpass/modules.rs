@@ -22,7 +22,8 @@ use irpass::capi::types::irpass_type_print;
 use crate::args::{Args, Flag, usage};
 use crate::client::{Failure, Result, c_string, check, get, handle, items, one, printed, string, warn};
 
-pub const READING: &[Flag] = &[Flag::values("shape"), Flag::values("params"), Flag::value("weights-to")];
+pub const READING: &[Flag] = &[Flag::values("shape"), Flag::values("params")];
+pub const WEIGHTS: &[Flag] = &[Flag::value("weights-to")];
 pub const PASSES: &[Flag] = &[
     Flag::values("passes").short('p'),
     Flag::values("disable"),
@@ -54,6 +55,9 @@ fn parse_shape(given: &OsStr) -> Result<(CString, Vec<i64>)> {
 }
 
 fn load(args: &Args, file: &OsStr) -> Result<Box<irpass_module>> {
+    if args.has("weights-to") && Path::new(file).extension().is_none_or(|ending| ending != "onnx") {
+        return Err(usage(format_args!("--weights-to needs an ONNX model, not `{}`", file.display())));
+    }
     let given = args.values("shape").map(parse_shape).collect::<Result<Vec<_>>>()?;
     let shapes: Vec<_> = (given.iter())
         .map(|(name, shape)| irpass_param_shape {
@@ -93,10 +97,11 @@ pub fn start_timeout(args: &Args) -> Result<Arc<irpass_cancel>> {
     let cancel = Arc::from(handle(|out| irpass_cancel_new(out))?);
     if let Some(seconds) = args.amount("timeout")? {
         let cancel = Arc::clone(&cancel);
-        std::thread::spawn(move || {
+        let timer = std::thread::Builder::new().spawn(move || {
             std::thread::sleep(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
             irpass_cancel_set(Some(&cancel), true);
         });
+        timer.map_err(|cause| Failure::new(format_args!("--timeout cannot start its thread: {cause}")))?;
     }
     Ok(cancel)
 }

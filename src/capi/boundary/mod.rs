@@ -14,7 +14,7 @@ use std::ffi::c_void;
 pub use barrier::{attempt, guard, or_default, outcome};
 pub use pointers::{Array, Options, Out, Text, required};
 pub use shared::{Own, Ref, Shared};
-pub use store::{Lent, Store};
+pub use store::{Lent, Store, without_nul};
 
 use super::error::{irpass_destructor, irpass_error};
 
@@ -22,6 +22,8 @@ use super::error::{irpass_destructor, irpass_error};
 pub type Owned<T> = Option<Box<T>>;
 /// A handle that the call changes through a cell, since a callback may hold it too: `T *`.
 pub type Mut<'a, T> = Option<&'a T>;
+/// A tensor whose elements the call writes: `T *`.
+pub type Written<T> = Ref<T>;
 /// `const void *`, to as many bytes as a size beside it says.
 pub type Bytes = Array<u8>;
 /// What a call that can fail returns: `irpass_error *`.

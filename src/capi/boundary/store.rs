@@ -1,10 +1,16 @@
 //! Strings, arrays and structs that C borrows.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::ops::Deref;
 
 use super::{Array, Text};
+
+/// A string as C gets it.
+pub fn without_nul(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') { text.replace('\0', "\u{FFFD}").into() } else { text.into() }
+}
 
 /// Keeps what it is given at a fixed address until it is dropped.
 #[derive(Default)]
@@ -27,7 +33,7 @@ impl Store {
     }
 
     pub fn text(&mut self, text: &str) -> Text {
-        let string = CString::new(text.replace('\0', "\u{FFFD}")).unwrap_or_default();
+        let string = CString::new(&*without_nul(text)).unwrap_or_default();
         let text = string.as_c_str().into();
         self.0.push(Box::new(string));
         text

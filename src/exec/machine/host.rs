@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::exec::{HostKernel, Options};
-use crate::ir::{Builder, Copying, Function, FunctionAttrs, Kind, Module, Rebuild, RegionId, Signature};
+use crate::ir::{Builder, Copying, Function, FunctionAttrs, Kind, Module, NodeId, Rebuild, RegionId, Signature};
 use crate::support::{Result, Symbol};
 
 pub struct HostKernels<'a> {
@@ -13,11 +13,13 @@ pub struct HostKernels<'a> {
     options: &'a Options,
     /// What the back end has answered, by the address of a global and a region of it.
     answers: FxHashMap<(*const Function, RegionId), Option<HostKernel>>,
+    /// Kept from one [`Rebuild`] to the next.
+    map: Vec<NodeId>,
 }
 
 impl<'a> HostKernels<'a> {
     pub fn new(module: &'a Module, options: &'a Options) -> Self {
-        Self { module, options, answers: FxHashMap::default() }
+        Self { module, options, answers: FxHashMap::default(), map: Vec::new() }
     }
 
     /// The name and the kernel for the function whose body is `region`.
@@ -34,7 +36,8 @@ impl<'a> HostKernels<'a> {
         };
         let key = (Arc::as_ptr(global), region);
         if !self.answers.contains_key(&key) {
-            let offered = closed(self.module, global, region)?.and_then(|function| alone(self.module, function));
+            let offered =
+                closed(self.module, global, region, &mut self.map)?.and_then(|function| alone(self.module, function));
             self.answers.insert(key, offered.map_or(Ok(None), |module| backend(name, module))?);
         }
         Ok(self.answers[&key].clone().map(|kernel| (name.to_owned(), kernel)))
@@ -42,7 +45,12 @@ impl<'a> HostKernels<'a> {
 }
 
 /// The function whose body is `region` as a global, unless it needs more from around it than constants and globals.
-fn closed(module: &Module, global: &Arc<Function>, region: RegionId) -> Result<Option<Arc<Function>>> {
+fn closed(
+    module: &Module,
+    global: &Arc<Function>,
+    region: RegionId,
+    map: &mut Vec<NodeId>,
+) -> Result<Option<Arc<Function>>> {
     let Some(owner) = global[region].owner.some() else { return Ok(Some(global.clone())) };
     let (Some(lambda), Some(ty)) = (global.as_lambda(owner), global.ty(owner).as_func()) else { return Ok(None) };
     let captured = global.captures(region);
@@ -52,13 +60,14 @@ fn closed(module: &Module, global: &Arc<Function>, region: RegionId) -> Result<O
     }
     let mut builder = Builder::with_capacity(&module.data_types, global[region].nodes.len());
     builder.set_source(global.source.clone());
-    let mut cx = Rebuild::new(global, &mut builder);
+    let mut cx = Rebuild::reusing(global, &mut builder, std::mem::take(map));
     cx.copy_params(&mut Copying, region)?;
     for id in captured {
         let copy = cx.copy(&mut Copying, id)?;
         cx.set(id, copy);
     }
     let result = cx.body(&mut Copying, region)?;
+    *map = cx.into_map();
     Ok(Some(Arc::new(builder.finish(result, Signature::of(ty, &lambda.attrs))?)))
 }
 

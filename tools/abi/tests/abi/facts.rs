@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::header::{one_line, prototype};
-use crate::source::Function;
 
 /// What the comment of a struct that irpass makes says, where it may grow.
 const GROWS: &str = "may add fields";
@@ -17,7 +16,12 @@ pub fn slot_of(name: &str, promised: &[&str]) -> Option<usize> {
     line.split(' ').next()?.parse().ok()
 }
 
-pub fn of(header: &str, slots: &[Function], scratch: &Path) -> Vec<String> {
+/// The lines of `promised` that are not among `facts`.
+pub fn broken<'a>(promised: &[&'a str], facts: &[String]) -> Vec<&'a str> {
+    promised.iter().copied().filter(|line| !facts.iter().any(|fact| fact == line)).collect()
+}
+
+pub fn of(header: &str, scratch: &Path) -> Vec<String> {
     let (mut facts, mut probes) = (Vec::new(), String::new());
     for paragraph in header.split("\n\n") {
         let (comment, code): (Vec<_>, Vec<_>) = paragraph.lines().partition(|line| line.trim_start().starts_with("//"));
@@ -44,9 +48,10 @@ pub fn of(header: &str, slots: &[Function], scratch: &Path) -> Vec<String> {
         }
     }
     facts.extend(measure(header, &probes, scratch).lines().map(String::from));
-    let function =
-        |(slot, function): (usize, &Function)| format!("function {slot} {}", prototype(header, &function.name));
-    facts.extend(slots.iter().enumerate().map(function));
+    let table = header.split("\nstruct irpass_api {").nth(1).and_then(|rest| rest.split('}').next()).unwrap();
+    let slots = table.lines().filter_map(|member| Some(member.split_once("(*")?.1.split_once(')')?.0));
+    let function = |(slot, name)| format!("function {slot} {}", prototype(header, &format!("irpass_{name}")));
+    facts.extend(slots.enumerate().map(function));
     facts
 }
 

@@ -83,7 +83,7 @@ impl VisitMut for Lowering {
             "OwnedText" => parse_quote!(*mut c_char),
             "Bytes" => parse_quote!(*const c_void),
             "Array" | "Options" | "Ref" => parse_quote!(*const #inner),
-            "Mut" | "Out" | "Own" | "Owned" => parse_quote!(*mut #inner),
+            "Mut" | "Out" | "Own" | "Owned" | "Written" => parse_quote!(*mut #inner),
             "Lent" => parse_quote!(#inner),
             _ => return,
         };

@@ -6,6 +6,9 @@ struct irpass_api {
 
 // What a plugin defines, and `irpass_plugin_load` calls. The plugin reaches irpass through `api` alone and does not link
 // it, since the program that loads it may hold a copy of its own.
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
 irpass_error *irpass_plugin_init(const irpass_api *api);
 
 // ==== Filling in attributes ==========================================================================================

@@ -28,14 +28,15 @@ typedef struct {
 } Expected;
 
 static void update(Expected *at, double gradient, double rate, int step, const irpass_trainer_options *options) {
-  if (options->optimizer == IRPASS_SGD) {
+  if (options->optimizer == IRPASS_OPTIMIZER_SGD) {
     at->first = options->momentum * at->first + gradient + options->weight_decay * at->weight;
     at->weight -= rate * at->first;
     return;
   }
-  at->first = 0.9 * at->first + 0.1 * gradient;
+  double beta1 = options->beta1 ? *options->beta1 : 0.9;
+  at->first = beta1 * at->first + (1 - beta1) * gradient;
   at->second = 0.999 * at->second + 0.001 * gradient * gradient;
-  double direction = at->first / (1 - pow(0.9, step)) / (sqrt(at->second / (1 - pow(0.999, step))) + 1e-8);
+  double direction = at->first / (1 - pow(beta1, step)) / (sqrt(at->second / (1 - pow(0.999, step))) + 1e-8);
   at->weight -= rate * (direction + options->weight_decay * at->weight);
 }
 
@@ -47,10 +48,12 @@ static void follows_the_formula(irpass_trainer_options options, bool reference) 
   OK(new_trainer(MODEL, "w", w, options, reference, &trainer));
   CHECK(irpass_trainer_input_count(trainer) == 1 && !irpass_trainer_input(trainer, 1));
   SAME_TEXT(irpass_trainer_input(trainer, 0)->name, "x");
+  CHECK(irpass_trainer_output_count(trainer) == 1 && !irpass_trainer_output(trainer, 1));
+  CHECK(irpass_type_dim(irpass_trainer_output(trainer, 0)->type, 0) == 2);
   for (int step = 1; step <= 6; step++) {
     float rate = 0.1f / (float)step, errors[2];
     double loss;
-    OK(irpass_trainer_step(trainer, TENSORS(x), rate, TENSORS(error), &loss, NULL));
+    OK(irpass_trainer_step(trainer, TENSORS(x), rate, OUTPUTS(error), &loss, NULL));
     for (int i = 0; i < 2; i++) {
       errors[i] = (float)(expected[i].weight * X[i] - 1);
       update(&expected[i], 2 * X[i] * errors[i], rate, step, &options);
@@ -83,12 +86,12 @@ static void refuses_mistakes(void) {
   FAILS(new_trainer(MODEL, "w", w, (irpass_trainer_options){.max_bytes = 1}, false, &trainer), LIMIT, "the lowest is");
 
   OK(new_trainer(MODEL, "w", w, sgd, false, &trainer));
-  FAILS(irpass_trainer_step(trainer, NULL, 0, 0.1f, TENSORS(error), NULL, NULL), ARGUMENT, "takes 1 input");
-  FAILS(irpass_trainer_step(trainer, TENSORS(three), 0.1f, TENSORS(error), NULL, NULL), ARGUMENT, "`x` must be");
-  FAILS(irpass_trainer_step(trainer, TENSORS(x), 0.1f, TENSORS(three), NULL, NULL), ARGUMENT, "must be");
-  FAILS(irpass_trainer_step(trainer, TENSORS(x), NAN, TENSORS(error), NULL, NULL), ARGUMENT, "learning rate");
+  FAILS(irpass_trainer_step(trainer, NULL, 0, 0.1f, OUTPUTS(error), NULL, NULL), ARGUMENT, "takes 1 input");
+  FAILS(irpass_trainer_step(trainer, TENSORS(three), 0.1f, OUTPUTS(error), NULL, NULL), ARGUMENT, "`x` must be");
+  FAILS(irpass_trainer_step(trainer, TENSORS(x), 0.1f, OUTPUTS(three), NULL, NULL), ARGUMENT, "must be");
+  FAILS(irpass_trainer_step(trainer, TENSORS(x), NAN, OUTPUTS(error), NULL, NULL), ARGUMENT, "learning rate");
   CHECK(HOLDS(w, 3, 4));
-  OK(irpass_trainer_step(trainer, TENSORS(x), 0.1f, TENSORS(error), NULL, NULL));
+  OK(irpass_trainer_step(trainer, TENSORS(x), 0.1f, OUTPUTS(error), NULL, NULL));
   CHECK(HOLDS(w, 1, 3));
   irpass_trainer_free(trainer);
   irpass_tensor_free(x);
@@ -101,8 +104,9 @@ int main(void) {
   for (int reference = 0; reference < 2; reference++) {
     follows_the_formula((irpass_trainer_options){0}, reference);
     follows_the_formula((irpass_trainer_options){.momentum = 0.8, .weight_decay = 0.1}, reference);
-    follows_the_formula((irpass_trainer_options){.optimizer = IRPASS_ADAM}, reference);
-    follows_the_formula((irpass_trainer_options){.optimizer = IRPASS_ADAM, .weight_decay = 0.1}, reference);
+    follows_the_formula((irpass_trainer_options){.optimizer = IRPASS_OPTIMIZER_ADAM}, reference);
+    follows_the_formula((irpass_trainer_options){.optimizer = IRPASS_OPTIMIZER_ADAM, .beta1 = &(double){0}}, reference);
+    follows_the_formula((irpass_trainer_options){.optimizer = IRPASS_OPTIMIZER_ADAM, .weight_decay = 0.1}, reference);
   }
   refuses_mistakes();
   return 0;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "irpass.h"
+#include <irpass.h>
 
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 
@@ -18,6 +18,7 @@
 #define SHAPE(...) ARRAY(int64_t, __VA_ARGS__)
 #define TYPES(...) ARRAY(const irpass_type *, __VA_ARGS__)
 #define TENSORS(...) ARRAY(const irpass_tensor *, __VA_ARGS__)
+#define OUTPUTS(...) ARRAY(irpass_tensor *, __VA_ARGS__)
 
 #define CHECK(condition) ((condition) ? (void)0 : fail_at(__FILE__, __LINE__, #condition, "does not hold"))
 // The call succeeds.

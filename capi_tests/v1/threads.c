@@ -83,6 +83,33 @@ static void another_thread_cancels(void) {
   irpass_module_free(plain);
 }
 
+// Builds `exp(-?x)` for `exp(?x)`, which would go on to the limit. Part of the way there, another thread cancels.
+static irpass_error *grow(void *cancel, const irpass_rewrite_call *call, irpass_expr *replacement) {
+  static int calls;
+  pthread_t other;
+  if (++calls == 10) CHECK(!pthread_create(&other, NULL, cancel_soon, cancel) && !pthread_join(other, NULL));
+  irpass_expr inner = irpass_build_op(call->builder, "negative", EXPRS(irpass_match_expr(call->matched, "x")), NULL, 0);
+  *replacement = irpass_build_op(call->builder, "exp", &inner, 1, NULL, 0);
+  return NULL;
+}
+
+static void another_thread_cancels_a_rewrite(void) {
+  irpass_module *small = parse("def @main(%x: float32) { exp(%x) }"), *result;
+  irpass_cancel *cancel;
+  irpass_pattern *pattern;
+  irpass_rules *rules;
+  OK(irpass_cancel_new(&cancel));
+  OK(irpass_pattern_parse("exp(?x)", &pattern));
+  OK(irpass_rules_new(&rules));
+  OK(irpass_rules_add_callback(rules, "grow", pattern, grow, cancel, NULL));
+  irpass_rules_options options = {.size = sizeof options, .cancel = cancel};
+  FAILS(irpass_module_rewrite(small, rules, &options, &result), CANCELLED, "cancelled");
+  irpass_rules_free(rules);
+  irpass_pattern_free(pattern);
+  irpass_cancel_free(cancel);
+  irpass_module_free(small);
+}
+
 static void a_child_works_after_fork(void) {
   pid_t child = fork();
   CHECK(child >= 0);
@@ -107,6 +134,7 @@ int main(void) {
   OK(irpass_compile(module, &(irpass_compile_options){.size = sizeof(irpass_compile_options), .threads = 3}, &executable));
   threads_share_handles();
   another_thread_cancels();
+  another_thread_cancels_a_rewrite();
   a_child_works_after_fork();
   irpass_executable_free(executable);
   irpass_pipeline_free(pipeline);

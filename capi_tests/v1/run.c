@@ -1,4 +1,4 @@
-// Running, on the executor and on the evaluator: ports, results, stats, limits and the host's kernels.
+// Running, on the executor and on the evaluator: ports, results, stats, limits and the host's kernels and back ends.
 #include "check.h"
 
 static void ports_results_and_open_shapes(bool reference) {
@@ -13,9 +13,9 @@ static void ports_results_and_open_shapes(bool reference) {
   OK(irpass_run(e, TENSORS(three, three), again, 2, NULL));
   CHECK(HOLDS(out[0], 2, 4) && HOLDS(out[1], 3) && HOLDS(again[0], 2, 4, 6));
 
-  OK(irpass_run_into(e, TENSORS(two, out[0]), TENSORS(two, out[1]), NULL));
+  OK(irpass_run_into(e, TENSORS(two, out[0]), OUTPUTS(two, out[1]), NULL));
   CHECK(HOLDS(two, 3, 6) && HOLDS(out[1], 3));
-  FAILS(irpass_run_into(e, TENSORS(two, two), TENSORS(three, out[1]), NULL), ARGUMENT, "output 0 must be");
+  FAILS(irpass_run_into(e, TENSORS(two, two), OUTPUTS(three, out[1]), NULL), ARGUMENT, "output 0 must be");
   for (int i = 0; i < 2; i++) irpass_tensor_free(out[i]), irpass_tensor_free(again[i]);
 
   FAILS(irpass_run(e, TENSORS(two, three), out, 2, NULL), ARGUMENT, "n = 2");
@@ -85,7 +85,7 @@ static void the_hosts_kernel_runs_in_place_of_a_function(void) {
   irpass_executable *e;
   OK(irpass_compile(module, &options, &e));
   irpass_tensor *x = FLOATS(1, 2);
-  OK(irpass_run_into(e, TENSORS(x), TENSORS(x), NULL));
+  OK(irpass_run_into(e, TENSORS(x), OUTPUTS(x), NULL));
   CHECK(HOLDS(x, -101, -102) && destroyed == 0);
   irpass_executable_free(e);
   CHECK(destroyed == 1);
@@ -97,6 +97,43 @@ static void the_hosts_kernel_runs_in_place_of_a_function(void) {
   irpass_module_free(module);
 }
 
+static int kernel_calls;
+
+static irpass_error *add_hundred_and_count(void *user, const irpass_kernel_call *call) {
+  kernel_calls++;
+  return add_hundred(user, call);
+}
+
+// Takes the functions that add the constant 100, and declines the others.
+static irpass_error *compile_if_hundred(void *offers, const irpass_backend_call *call, irpass_host_kernel *made) {
+  count_call(offers);
+  if (strcmp(call->name, "shift")) return NULL;
+  irpass_pattern *pattern;
+  irpass_matches *matches;
+  OK(irpass_pattern_parse("add(var, const(100))", &pattern));
+  OK(irpass_module_match(call->module, pattern, NULL, &matches));
+  if (irpass_matches_count(matches)) *made = (irpass_host_kernel){.kernel = add_hundred_and_count};
+  irpass_matches_free(matches);
+  irpass_pattern_free(pattern);
+  return NULL;
+}
+
+static void a_back_end_compiles_what_was_offloaded(void) {
+  irpass_module *module = transformed(parse("def @main(%x: Tensor[(2), float32]) { -(%x + 100f + 5f + 100f) }"),
+                                      "offload(target=npu, text='pattern shift = add(_, const);')");
+  int offers = 0;
+  irpass_compile_options options = {.size = sizeof options, .backend = compile_if_hundred, .backend_user = &offers};
+  irpass_executable *e;
+  OK(irpass_compile(module, &options, &e));
+  irpass_module_free(module);
+  irpass_tensor *x = FLOATS(1, 2);
+  OK(irpass_run_into(e, TENSORS(x), OUTPUTS(x), NULL));
+  // The region, and then the three functions inside it.
+  CHECK(offers == 4 && kernel_calls == 2 && HOLDS(x, -206, -207));
+  irpass_tensor_free(x);
+  irpass_executable_free(e);
+}
+
 int main(void) {
   for (int reference = 0; reference < 2; reference++) {
     ports_results_and_open_shapes(reference);
@@ -105,5 +142,6 @@ int main(void) {
     a_run_keeps_to_its_memory_limit(reference);
   }
   the_hosts_kernel_runs_in_place_of_a_function();
+  a_back_end_compiles_what_was_offloaded();
   return 0;
 }

@@ -38,7 +38,7 @@ static void constructors(void) {
   const irpass_pattern *var = MAKE(var, "w");
   const irpass_pattern *two = MAKE(const, &(double){2});
   const irpass_pattern *sum = MAKE(op, "sum");
-  const irpass_pattern *class = MAKE(op_class, "elementwise");
+  const irpass_pattern *class = MAKE(op_class, IRPASS_CLASS_ELEMENTWISE);
   const irpass_pattern *callee = MAKE(either, PATTERNS(sum, class));
   const irpass_pattern *p = MAKE(call, callee, PATTERNS(x), IRPASS_PATTERN_OPEN | IRPASS_PATTERN_OPTIONAL);
   irpass_attr keepdims = irpass_attr_int("keepdims", 1);
@@ -75,7 +75,7 @@ static void matching(void) {
   CHECK(irpass_match_expr(match, "x").index == 0 && irpass_match_binding(match, "x")->type);
 
   for (size_t i = 0; i < 2; i++) {
-    OK(irpass_expr_match(module, function, match->exprs[i], pattern, &here));
+    OK(irpass_expr_match(function, match->exprs[i], pattern, module, &here));
     CHECK(irpass_matches_count(here) == i);
     irpass_matches_free(here);
   }

@@ -152,6 +152,51 @@ static void the_first_error_is_kept(void) {
   REFUSES(b, TYPE, "do not broadcast");
 }
 
+static void building_goes_on_once_the_error_is_taken(void) {
+  irpass_builder *b = new_builder();
+  irpass_expr x = param(b, "x", "float32");
+  irpass_build_place(b, "source.lang", 3, 9);
+  irpass_build_op(b, "logical_not", &x, 1, NONE);
+  FAILS(irpass_builder_take_error(b), TYPE, "source.lang:3:9");
+  OK(irpass_builder_take_error(b));
+  irpass_build_define(b, "main", irpass_build_op(b, "exp", &x, 1, NONE), NULL);
+
+  // The branches differ in type, so the `if` is lost, and the global with it.
+  irpass_expr flag = param(b, "flag", "bool");
+  irpass_build_begin_if(b, flag);
+  irpass_build_else(b, flag);
+  irpass_build_end_if(b, irpass_build_scalar(b, IRPASS_INT8, 1));
+  FAILS(irpass_builder_take_error(b), TYPE, "source.lang:3:9");
+  irpass_build_define(b, "broken", flag, NULL);
+  FAILS(irpass_builder_take_error(b), ARGUMENT, "has failed");
+  irpass_build_discard(b);
+  irpass_build_tuple(b, &flag, 1);
+  FAILS(irpass_builder_take_error(b), ARGUMENT, "has ended");
+  irpass_build_scalar(b, IRPASS_INT64, 9007199254740993.0);
+  FAILS(irpass_builder_take_error(b), ARGUMENT, "too large");
+  builds(b, "def @main(%x: float32) { exp(%x) }");
+}
+
+static void functions_of_other_modules_are_imported(void) {
+  irpass_module *other = parse("type Box { Boxed(int8) } def @main(%x: float32) { @half(%x) }"
+                               "def @half(%x: float32) { %x / 2f } def @box() { Boxed(1i8) }"), *module;
+  irpass_builder *b = new_builder();
+  irpass_build_import(b, "first", irpass_module_find_function(other, "main"));
+  FAILS(irpass_builder_finish(b, &module), TYPE, "@half is used but not defined");
+  irpass_build_import(b, "half", irpass_module_find_function(other, "half"));
+  irpass_build_import(b, "box", irpass_module_find_function(other, "box"));
+  FAILS(irpass_builder_finish(b, &module), TYPE, "Box");
+  irpass_build_data_type(b, irpass_module_data_type(other, 0));
+  irpass_module_free(other);
+
+  irpass_type *box;
+  OK(irpass_builder_parse_type(b, "Box", &box));
+  irpass_build_define(b, "same", irpass_build_param(b, "b", box), NULL);
+  irpass_type_free(box);
+  builds(b, "type Box { Boxed(int8) } def @first(%x: float32) { @half(%x) } def @half(%x: float32) { %x / 2f }"
+            "def @box() { Boxed(1i8) } def @same(%b: Box) { %b }");
+}
+
 static void misuse_is_an_error(void) {
   irpass_builder *b = new_builder();
   irpass_expr stale = param(b, "x", "bool");
@@ -212,6 +257,8 @@ int main(void) {
   the_prelude_is_added_once();
   a_run_time_error_has_the_hosts_place();
   the_first_error_is_kept();
+  building_goes_on_once_the_error_is_taken();
+  functions_of_other_modules_are_imported();
   misuse_is_an_error();
   return 0;
 }

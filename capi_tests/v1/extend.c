@@ -57,7 +57,7 @@ static void every_pass_works_on_them(void) {
   }
 
   irpass_executable *e = compiled(transformed(parse("def @main(%x: Tensor[(2), float32]) { my.powers(%x).1 }"), "gradient(value=false)"), false);
-  OK(irpass_run_into(e, TENSORS(x), TENSORS(x), NULL));
+  OK(irpass_run_into(e, TENSORS(x), OUTPUTS(x), NULL));
   CHECK(HOLDS(x, 3, 12));
   irpass_executable_free(e);
 
@@ -69,6 +69,27 @@ static void every_pass_works_on_them(void) {
   FAILS(irpass_run(e, TENSORS(x), &out, 1, NULL), TYPE, "its expansion gives");
   irpass_executable_free(e);
   irpass_tensor_free(x);
+}
+
+static void they_pass_through_onnx(void) {
+  irpass_attr_spec attrs[] = {{.preset = irpass_attr_float("by", 2), .kind = IRPASS_ATTR_FLOAT},
+                              {.preset = irpass_attr_string("note", ""), .kind = IRPASS_ATTR_STRING},
+                              {.preset = irpass_attr_ints("sizes", NULL, 0), .kind = IRPASS_ATTR_INTS},
+                              {.preset = irpass_attr_bool("fast", false), .kind = IRPASS_ATTR_BOOL}};
+  irpass_op_def dotless = {.size = sizeof dotless, .name = "Scale", .operand_count = 1, .attrs = attrs, .attr_count = 4, .kernel = scale};
+  OK(irpass_register_op(&dotless));
+  const char *texts[] = {
+      "def @main(%x: Tensor[(2), float32], output_tensor_names=[\"out0\"]) { let %p = my.powers(%x); my.scale(%p.0 + %p.1, by=10f) }",
+      "def @main(%x: Tensor[(n), float32], output_tensor_names=[\"out0\"]) { Scale(Scale(%x), by=0.5f, note=\"a\", sizes=[3, 4], fast=True) }",
+  };
+  for (size_t i = 0; i < COUNT(texts); i++) {
+    irpass_module *module = parse(texts[i]), *read;
+    OK(irpass_module_save(module, "own.onnx", IRPASS_FORMAT_AUTO));
+    OK(irpass_module_load("own.onnx", NULL, &read));
+    SAME_MODULE(read, texts[i]);
+    irpass_module_free(read);
+    irpass_module_free(module);
+  }
 }
 
 // Replaces each call of one operator by a call of another.
@@ -146,6 +167,7 @@ static void the_catalog_lists_them(void) {
 int main(void) {
   register_operators();
   every_pass_works_on_them();
+  they_pass_through_onnx();
   a_pass_joins_pipelines_and_is_verified();
   a_mutator_replaces_parameters_everywhere();
   the_catalog_lists_them();

@@ -96,7 +96,7 @@ static void a_read_only_tensor_is_never_written(void) {
   irpass_tensor *tensor;
   OK(irpass_tensor_from_dlpack(&theirs, &tensor));
   irpass_executable *negate = compiled(parse("def @main(%x: Tensor[(2, 3), float32]) { -%x }"), false);
-  FAILS(irpass_run_into(negate, TENSORS(tensor), TENSORS(tensor), NULL), ARGUMENT, "read-only");
+  FAILS(irpass_run_into(negate, TENSORS(tensor), OUTPUTS(tensor), NULL), ARGUMENT, "read-only");
   OK(irpass_tensor_to_dlpack(tensor, &ours));
   CHECK(ours->flags == 1);
   ours->deleter(ours);
@@ -112,7 +112,7 @@ static void wrapped_memory_lasts_as_long_as_it_is_needed(void) {
   OK(irpass_tensor_map_new(&params));
   OK(irpass_tensor_map_set(params, "w", tensor));
   irpass_module *module = parse("def @main(%w: Tensor[(2), float32]) { %w }"), *bound;
-  OK(irpass_module_bind_params(module, params, &bound));
+  OK(irpass_module_bind_params(module, NULL, params, &bound));
   irpass_tensor_free(tensor);
   irpass_tensor_map_free(params);
   irpass_module_free(module);

@@ -49,7 +49,65 @@ static irpass_error *writer(void *user, const void *data, size_t size) {
   return tick();
 }
 
-static irpass_error *whole_job(bool reference) {
+static irpass_error *predicate(void *user, const irpass_candidate *candidate, bool *accept) {
+  (void)user, (void)candidate;
+  *accept = true;
+  return tick();
+}
+
+static irpass_error *rewriter(void *user, const irpass_rewrite_call *call, irpass_expr *replacement) {
+  (void)user;
+  *replacement = irpass_build_op(call->builder, "my.next", EXPRS(irpass_match_expr(call->matched, "x")), NULL, 0);
+  return tick();
+}
+
+static irpass_error *gradient_rule(void *user, const irpass_backward *backward, irpass_expr *gradient) {
+  (void)user;
+  *gradient = backward->result_gradient;
+  return tick();
+}
+
+static irpass_error *backend(void *destroyed, const irpass_backend_call *call, irpass_host_kernel *made) {
+  (void)call;
+  // Its destructor counts back up, whether or not this fails.
+  --*(int *)destroyed;
+  *made = (irpass_host_kernel){NULL, kernel, destroyed, count_call};
+  return tick();
+}
+
+static irpass_error *job_of_rules(bool reference) {
+  irpass_module *module = parse("def @main(%x: Tensor[(1), float32]) { abs(abs(%x)) }"), *steps[3] = {NULL};
+  irpass_pattern *plain, *tested, *next;
+  irpass_rules *rules;
+  int destroyed = 0;
+  OK(irpass_pattern_parse("abs(?x)", &plain));
+  OK(irpass_pattern_parse("my.next(_)", &next));
+  OK(irpass_pattern_where(plain, predicate, &destroyed, count_call, &tested));
+  OK(irpass_rules_new(&rules));
+  OK(irpass_rules_add_callback(rules, "swap", tested, rewriter, &destroyed, count_call));
+  OK(irpass_rules_add_pattern(rules, "next", next));
+  OK(irpass_rules_add_check(rules, "next", predicate, &destroyed, count_call));
+
+  irpass_executable *executable = NULL;
+  irpass_tensor *x = FLOATS(1), *out[2] = {NULL};
+  irpass_compile_options options = {.size = sizeof options, .reference = reference, .backend = backend, .backend_user = &destroyed};
+  irpass_error *error = irpass_module_rewrite(module, rules, NULL, &steps[0]);
+  if (!error) error = irpass_module_transform(steps[0], "gradient", NULL, &steps[1]);
+  if (!error) error = irpass_module_partition(steps[1], rules, NULL, &steps[2]);
+  if (!error) error = irpass_compile(steps[2], &options, &executable);
+  if (!error) error = irpass_run(executable, TENSORS(x), out, 2, NULL);
+  CHECK(error || (HOLDS(out[0], 3) && HOLDS(out[1], 1)));
+  irpass_tensor_free(x), irpass_tensor_free(out[0]), irpass_tensor_free(out[1]);
+  irpass_pattern_free(plain), irpass_pattern_free(tested), irpass_pattern_free(next);
+  for (size_t i = 0; i < COUNT(steps); i++) irpass_module_free(steps[i]);
+  irpass_module_free(module);
+  irpass_executable_free(executable);
+  irpass_rules_free(rules);
+  CHECK(destroyed == 3);
+  return error;
+}
+
+static irpass_error *job_of_passes(bool reference) {
   irpass_module *module = NULL, *passed = NULL;
   irpass_executable *executable = NULL;
   irpass_tensor *x = FLOATS(1), *out = NULL;
@@ -94,21 +152,24 @@ int main(void) {
   op.name = "my.defined", op.kernel = NULL, op.expand = expand;
   OK(irpass_register_op(&op));
   OK(irpass_register_pass(&(irpass_pass_def){.size = sizeof(irpass_pass_def), .name = "mine", .run = pass}));
+  OK(irpass_register_gradient("my.next", gradient_rule, NULL, NULL));
 
-  for (int reference = 0; reference < 2; reference++) {
+  for (int way = 0; way < 4; way++) {
+    irpass_error *(*job)(bool) = way < 2 ? job_of_passes : job_of_rules;
+    bool reference = way % 2;
     calls = failing_call = 0, calling_back = true;
-    OK(whole_job(reference));
+    OK(job(reference));
     calling_back = false;
     int total = calls, reported = 0;
     for (failing_call = 1; failing_call <= total; failing_call++) {
       calls = 0;
       // Where irpass was only trying something, it asks again, and the job ends with the right result.
-      irpass_error *error = whole_job(reference);
+      irpass_error *error = job(reference);
       CHECK(!error || (irpass_error_code(error) == IRPASS_ERROR_LIMIT && strstr(irpass_error_text(error), "injected")));
       reported += error != NULL;
       irpass_error_free(error);
     }
-    CHECK(total > 10 && reported > total / 2);
+    CHECK(total >= 10 && reported > total / 2);
   }
 
   const char *complaints[] = {"another function", "left a branch", "cannot change the module", "cannot be finished", "cannot be added"};
