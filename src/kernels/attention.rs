@@ -1,15 +1,19 @@
 //! `softmax(scale · Q Kᵀ + mask) V` on `f32`, a block of queries at a time, so that the scores never leave the cache.
 
+use crate::gemm::block::{even_part, part};
+use crate::gemm::pack::ALIGNMENT;
 use crate::gemm::{Epilogue, Gemm, GemmShape, Rhs, Strides};
-use crate::pool::SharedMut;
+use crate::pool::{SharedMut, parts_to_balance};
 use crate::simd::{Simd, Vector};
 use crate::view::{Axis, locate, merge_axes, volume};
 use crate::{Context, View, dispatch, math};
 
 /// The most scores in a block, unless that leaves it under [`MIN_QUERIES`] queries.
-const BLOCK_SCORES: usize = 32 * 1024;
-/// Fewer would not pay for packing the keys.
+const BLOCK_SCORES: usize = 16 * 1024;
+/// Fewer would fetch the keys too often.
 const MIN_QUERIES: usize = 48;
+/// With fewer queries, the products read the keys and the values where they lie.
+const MIN_PACKING_QUERIES: usize = 8;
 
 /// Each view has the axes of `batch` and then the two that are named. No stride is negative.
 #[derive(Clone, Debug)]
@@ -37,7 +41,12 @@ pub struct Attention {
     scale: f32,
     /// The strides of Q, K, V, the mask and the output.
     batch: Vec<Axis<5>>,
+    task_queries: usize,
     block_queries: usize,
+    /// The plans that pack the keys and the values, once for a task, if it has enough queries to pay for that.
+    packers: Option<[Gemm; 2]>,
+    /// The floats in a row of scores and in a row of results: whole vectors if the operands are packed.
+    pitches: [usize; 2],
     /// The two products of a whole block, and of the last.
     products: [[Gemm; 2]; 2],
     /// The products run within a task, on its thread.
@@ -66,28 +75,42 @@ impl Attention {
         let batch =
             shape.batch.iter().enumerate().map(|(i, &size)| Axis { size, strides: views.map(|view| view.strides[i]) });
 
-        // With few heads, smaller blocks give the threads something to share.
-        let most = (BLOCK_SCORES / keys).min(queries.div_ceil(cx.threads().div_ceil(heads))).max(MIN_QUERIES);
-        let block_queries = queries.div_ceil(queries.div_ceil(most));
+        // With few heads, smaller tasks give the threads something to share.
+        let parts = parts_to_balance(heads, cx.threads());
+        let most = (BLOCK_SCORES / keys).min(queries.div_ceil(parts)).max(MIN_QUERIES);
+        let block_queries = even_part(queries, most, 1);
+        let task_queries = queries.div_ceil(parts).next_multiple_of(block_queries);
+
         let serial = Context::new(1).with_isa(cx.isa());
-        let products = [block_queries, (queries - 1) % block_queries + 1].map(|m| {
+        let packs = queries >= MIN_PACKING_QUERIES;
+        let (rhs, unit) = if packs { (Rhs::Packed, cx.isa().lanes()) } else { (Rhs::Strided, 1) };
+        let pitches = [keys, value_depth].map(|len| len.next_multiple_of(unit));
+        let plans = |m: usize, columns: [usize; 2]| {
             let [q, k, v] = [&shape.q, &shape.k, &shape.v].map(matrix_strides);
-            let (scores, output) = (Strides::row_major(keys), Strides::row_major(value_depth));
+            let [scores, output] = pitches.map(Strides::row_major);
             [
-                GemmShape { m, n: keys, k: depth, a: q, b: k.transposed(), c: scores, batch: Vec::new() },
-                GemmShape { m, n: value_depth, k: keys, a: scores, b: v, c: output, batch: Vec::new() },
+                GemmShape { m, n: columns[0], k: depth, a: q, b: k.transposed(), c: scores, batch: Vec::new() },
+                GemmShape { m, n: columns[1], k: keys, a: scores, b: v, c: output, batch: Vec::new() },
             ]
-            .map(|product| Gemm::new(&serial, &product, Rhs::Strided))
-        });
+            .map(|product| Gemm::new(&serial, &product, rhs))
+        };
+        // Packing fills the last vector with zeros, so the products need no ragged edge.
+        let packers = packs.then(|| plans(1, [keys, value_depth]));
+        let products = [block_queries, (queries - 1) % block_queries + 1].map(|m| plans(m, pitches));
+        let packed: usize = packers.iter().flatten().map(Gemm::packed_len).sum();
         let product_scratch = products.as_flattened().iter().map(Gemm::scratch_len).max().unwrap_or(0);
+        let block_scratch = block_queries * (pitches[0] + pitches[1] + 1);
         Self {
             batch: merge_axes(batch),
-            tasks: heads * queries.div_ceil(block_queries),
-            worker_scratch: (block_queries * (keys + value_depth) + product_scratch).next_multiple_of(16),
+            tasks: heads * queries.div_ceil(task_queries),
+            worker_scratch: (packed + block_scratch + product_scratch).next_multiple_of(ALIGNMENT),
             cycles: crate::gemm::cycles(cx.isa(), [heads * queries, keys, depth + value_depth + 32]),
             shape,
             scale,
+            task_queries,
             block_queries,
+            packers,
+            pitches,
             products,
             serial,
         }
@@ -100,73 +123,86 @@ impl Attention {
 
     /// `mask` is read only if the shape has one. Panics if a slice is too short.
     pub fn run(&self, cx: &Context, [q, k, v, mask]: [&[f32]; 4], output: &mut [f32], scratch: &mut [f32]) {
-        let shape = &self.shape;
-        let (blocks, output) = (shape.queries.div_ceil(self.block_queries), SharedMut::new(output));
+        let (shape, [score_pitch, result_pitch]) = (&self.shape, self.pitches);
+        let (parts, output) = (shape.queries.div_ceil(self.task_queries), SharedMut::new(output));
         cx.for_each_with_scratch(self.tasks, self.cycles, scratch, self.worker_scratch, |task, scratch| {
-            let (head, first) = (locate(&self.batch, task / blocks), task % blocks * self.block_queries);
-            let rows = self.block_queries.min(shape.queries - first);
+            let head = locate(&self.batch, task / parts);
             let start = |operand: usize, view: &View, row: usize| {
                 view.offset + head[operand] as usize + row * matrix_strides(view).row
             };
-            let [score, mix] = &self.products[usize::from(rows < self.block_queries)];
-            let (scores, scratch) = scratch.split_at_mut(rows * shape.keys);
-            let (mixed, scratch) = scratch.split_at_mut(rows * shape.value_depth);
-            let scaled = Epilogue { scale: self.scale, ..Epilogue::default() };
-            score.run(
-                &self.serial,
-                &q[start(0, &shape.q, first)..],
-                &k[start(1, &shape.k, 0)..],
-                scores,
-                &scaled,
-                scratch,
-            );
-            let mask = shape.mask.as_ref().map(|view| (&mask[start(3, view, first)..], matrix_strides(view).row));
-            dispatch!(self.serial.isa(), |simd| softmax_rows(simd, scores, shape.keys, mask));
-            mix.run(&self.serial, scores, &v[start(2, &shape.v, 0)..], mixed, &Epilogue::default(), scratch);
-            for (row, values) in (first..).zip(mixed.chunks_exact(shape.value_depth)) {
-                let start = start(4, &shape.output, row);
-                // SAFETY: the view is injective, so no other task has this row.
-                unsafe { output.slice(start..start + values.len()) }.copy_from_slice(values);
+            let ([k, v], scratch) = self.pack([&k[start(1, &shape.k, 0)..], &v[start(2, &shape.v, 0)..]], scratch);
+            for first in part(task % parts, self.task_queries, shape.queries).step_by(self.block_queries) {
+                let rows = self.block_queries.min(shape.queries - first);
+                let [score, mix] = &self.products[usize::from(rows < self.block_queries)];
+                let (scores, scratch) = scratch.split_at_mut(rows * score_pitch);
+                let (mixed, scratch) = scratch.split_at_mut(rows * result_pitch);
+                let (totals, scratch) = scratch.split_at_mut(rows);
+
+                let scaled = Epilogue { scale: self.scale, ..Epilogue::default() };
+                score.run(&self.serial, &q[start(0, &shape.q, first)..], k, scores, &scaled, scratch);
+                let mask = shape.mask.as_ref().map(|view| (&mask[start(3, view, first)..], matrix_strides(view).row));
+                dispatch!(self.serial.isa(), |simd| self.exponentiate(simd, scores, mask, totals));
+                mix.run(&self.serial, scores, v, mixed, &Epilogue::default(), scratch);
+                // The results are fewer than the scores, so they are what is normalised.
+                dispatch!(self.serial.isa(), |_simd| {
+                    for (row, (sums, total)) in (first..).zip(mixed.chunks_exact(result_pitch).zip(totals)) {
+                        let (start, share) = (start(4, &shape.output, row), total.recip());
+                        // SAFETY: the view is injective, so no other task has this row.
+                        let results = unsafe { output.slice(start..start + shape.value_depth) };
+                        results.iter_mut().zip(sums).for_each(|(result, sum)| *result = sum * share);
+                    }
+                });
             }
         });
     }
-}
 
-/// The softmax of each row plus that of the mask, which comes with its stride.
-#[inline(always)]
-fn softmax_rows<S: Simd>(simd: S, scores: &mut [f32], len: usize, mask: Option<(&[f32], usize)>) {
-    // Each stage goes over several rows, so that the latency of one row's reduction hides behind the next.
-    const ROWS: usize = 8;
-    let whole = len / S::LANES * S::LANES;
-    for (block, rows) in scores.chunks_mut(ROWS * len).enumerate() {
-        let mut statistics = [0.0; ROWS];
-        for (index, (row, top)) in rows.chunks_exact_mut(len).zip(&mut statistics).enumerate() {
-            if let Some((mask, stride)) = mask {
-                row.iter_mut().zip(&mask[(block * ROWS + index) * stride..][..len]).for_each(|(x, mask)| *x += mask);
-            }
-            // A NaN may be missed here; it reaches every result through the sum.
-            let mut tops = simd.load_or(&row[whole..], f32::NEG_INFINITY);
-            for lanes in row.chunks_exact(S::LANES) {
-                tops = tops.at_least(simd.load(lanes));
-            }
-            *top = tops.reduce_max();
+    /// The keys and the values as the products take them, and what is left of `scratch`.
+    fn pack<'a>(&self, mut operands: [&'a [f32]; 2], mut scratch: &'a mut [f32]) -> ([&'a [f32]; 2], &'a mut [f32]) {
+        for (operand, packer) in operands.iter_mut().zip(self.packers.iter().flatten()) {
+            let (packed, rest) = scratch.split_at_mut(packer.packed_len());
+            packer.pack(&self.serial, operand, None, packed);
+            (*operand, scratch) = (packed, rest);
         }
-        for (row, statistic) in rows.chunks_exact_mut(len).zip(&mut statistics) {
-            let (top, mut total) = (simd.splat(*statistic), simd.zero());
-            for lanes in row.chunks_exact_mut(S::LANES) {
-                let power = math::exp(simd, simd.load(lanes) - top);
-                power.store(lanes);
-                total = total + power;
+        (operands, scratch)
+    }
+
+    /// Adds the mask, which comes with its stride, and leaves the numerators of each row's softmax and their total.
+    #[inline(always)]
+    fn exponentiate<S: Simd>(&self, simd: S, scores: &mut [f32], mask: Option<(&[f32], usize)>, totals: &mut [f32]) {
+        // Each stage goes over several rows, so that the latency of one row's reduction hides behind the next.
+        const ROWS: usize = 8;
+        let (len, pitch) = (self.shape.keys, self.pitches[0]);
+        let whole = len / S::LANES * S::LANES;
+        for (block, (rows, statistics)) in scores.chunks_mut(ROWS * pitch).zip(totals.chunks_mut(ROWS)).enumerate() {
+            for (index, (row, top)) in rows.chunks_exact_mut(pitch).zip(&mut *statistics).enumerate() {
+                let row = &mut row[..len];
+                if let Some((mask, stride)) = mask {
+                    let mask = &mask[(block * ROWS + index) * stride..][..len];
+                    row.iter_mut().zip(mask).for_each(|(x, mask)| *x += mask);
+                }
+                // A NaN may be missed here; it reaches every result through the total.
+                let mut tops = simd.load_or(&row[whole..], f32::NEG_INFINITY);
+                for lanes in row.chunks_exact(S::LANES) {
+                    tops = tops.at_least(simd.load(lanes));
+                }
+                *top = tops.reduce_max();
             }
-            if whole < len {
-                let power = math::exp(simd, simd.load_or(&row[whole..], f32::NEG_INFINITY) - top);
-                power.store_partial(&mut row[whole..]);
-                total = total + power;
+            for (row, statistic) in rows.chunks_exact_mut(pitch).zip(statistics) {
+                let (row, top, mut total) = (&mut row[..len], simd.splat(*statistic), simd.zero());
+                for lanes in row.chunks_exact_mut(S::LANES) {
+                    let power = math::exp(simd, simd.load(lanes) - top);
+                    power.store(lanes);
+                    total = total + power;
+                }
+                if whole < len {
+                    // Filling with the maximum keeps `exp` on its fast path.
+                    let power = math::exp(simd, simd.load_or(&row[whole..], *statistic) - top);
+                    power.store_partial(&mut row[whole..]);
+                    let is_present = simd.lane_indices().lt(simd.splat((len - whole) as f32));
+                    total = total + S::F32::select(is_present, power, simd.zero());
+                }
+                *statistic = total.reduce_sum();
             }
-            *statistic = 1.0 / total.reduce_sum();
-        }
-        for (row, share) in rows.chunks_exact_mut(len).zip(statistics) {
-            row.iter_mut().for_each(|x| *x *= share);
         }
     }
 }
@@ -179,9 +215,13 @@ mod tests {
     #[test]
     fn attention_agrees_with_plain_loops() {
         let mut random = Random(1);
-        for (queries, keys, depth, value_depth, masked) in
-            [(1, 1, 1, 1, false), (7, 19, 5, 9, true), (101, 700, 8, 16, true), (64, 64, 32, 32, false)]
-        {
+        for (queries, keys, depth, value_depth, masked) in [
+            (1, 1, 1, 1, false),
+            (7, 19, 5, 9, true),
+            (101, 700, 8, 16, true),
+            (64, 64, 32, 32, false),
+            (77, 45, 26, 26, false),
+        ] {
             // Heads lie side by side within each row, as a projection leaves them.
             let heads = |rows: usize, depth: usize| View::dense(&[2, rows, 3, depth]).permute(&[0, 2, 1, 3]);
             let mask_shape = [2, 1, queries, keys];

@@ -18,6 +18,11 @@ pub const PARALLEL_CYCLES: usize = 16_000;
 /// The most threads that a context uses, whatever it is asked for.
 const MAX_THREADS: usize = 512;
 
+/// Into how many parts each of `tasks` should be cut to keep `workers` equally busy.
+pub(crate) fn parts_to_balance(tasks: usize, workers: usize) -> usize {
+    (1..workers).find(|parts| (tasks * parts).is_multiple_of(workers) || tasks * parts > 8 * workers).unwrap_or(workers)
+}
+
 /// Where kernels run. Threads may share one: while one of them has the pool, the others work alone.
 pub struct Context {
     isa: Isa,

@@ -160,18 +160,20 @@ impl Task<'_> {
         let paired = 0..self.channels - self.channels % (2 * S::LANES);
         // Any width from six on is a sum of fours and threes.
         macro_rules! lines {
-            ($stride:literal) => {
+            ($taps:literal, $stride:literal) => {
                 for line in (0..pixels).step_by(self.width) {
                     let end = line + self.width;
                     let threes = end - 3 * (self.width.next_multiple_of(4) - self.width)..end;
-                    tiles!(<4, 2, 3, $stride, false>((line..threes.start), paired));
-                    tiles!(<3, 2, 3, $stride, false>(threes, paired));
+                    tiles!(<4, 2, $taps, $stride, false>((line..threes.start), paired));
+                    tiles!(<3, 2, $taps, $stride, false>(threes, paired));
                 }
             };
         }
         match (self.axis.kernel, self.axis.stride, self.axis.dilation, self.width) {
-            (3, 1, 1, 6..) => lines!(1),
-            (3, 2, 1, 6..) => lines!(2),
+            (3, 1, 1, 6..) => lines!(3, 1),
+            (3, 2, 1, 6..) => lines!(3, 2),
+            (5, 1, 1, 6..) => lines!(5, 1),
+            (7, 1, 1, 6..) => lines!(7, 1),
             _ => {
                 tiles!(<TILE_PIXELS, 2, 1, 1, false>(tiled, paired));
                 tiles!(<1, 2, 1, 1, false>(untiled, paired));

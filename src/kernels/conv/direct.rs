@@ -1,15 +1,17 @@
 //! Any convolution as a matrix product whose rows are output pixels and whose segments are the taps.
 
+use super::Operands;
+use super::pack::Slab;
 use super::shape::{Axis, Correlation, dot, unravel};
 use super::window::{Boxes, Window};
-use super::{Operands, parts_to_balance};
 use crate::Context;
 use crate::gemm::block::{
     Block, Lhs, MAX_ROWS, PASS_STEPS, Panels, RESIDENT_FLOATS, Rows, even_part, panel_width, part,
 };
-use crate::gemm::pack::{ALIGNMENT, aligned, scale_columns};
+use crate::gemm::pack::{ALIGNMENT, aligned};
 use crate::gemm::tile::Arithmetic;
 use crate::gemm::{cycles, workers};
+use crate::pool::parts_to_balance;
 use crate::simd::Isa;
 
 /// Boxes are not made smaller than this to fit the cache: the weights would be fetched too often.
@@ -116,13 +118,8 @@ impl Direct {
         let shape = &self.shape;
         cx.for_each_chunk(packed, self.depth() * self.width, self.packed_len(), |index, panel| {
             let outputs = part(index % self.panels(), self.width, shape.outputs);
-            for (tap, rows) in panel.chunks_exact_mut(shape.inputs * self.width).enumerate() {
-                let matrix =
-                    shape.weight_matrix(weights, (index / self.panels(), tap), 0..shape.inputs, outputs.clone());
-                matrix.pack(self.isa, self.width, 0, rows);
-            }
-            let scales = scales.map(|scales| &scales[index / self.panels() * shape.outputs..]);
-            scale_columns(panel, self.width, scales, outputs);
+            let slab = Slab { shape, weights, scales, group: index / self.panels(), inputs: 0..shape.inputs, outputs };
+            slab.pack(self.isa, self.width, shape.inputs * self.width, panel);
         });
     }
 

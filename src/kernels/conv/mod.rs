@@ -5,6 +5,7 @@
 mod depthwise;
 mod direct;
 mod integer;
+mod pack;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -58,11 +59,6 @@ struct Operands<'a> {
     packed: &'a [f32],
     finish: Finish,
     epilogue: &'a Epilogue<'a>,
-}
-
-/// Into how many parts each of `tasks` should be cut to keep `workers` equally busy.
-fn parts_to_balance(tasks: usize, workers: usize) -> usize {
-    (1..workers).find(|parts| (tasks * parts).is_multiple_of(workers) || tasks * parts > 8 * workers).unwrap_or(workers)
 }
 
 impl Phase {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::gemm::pack::Matrix;
 use crate::gemm::{GemmShape, Strides};
 
 /// A convolution over three spatial axes, on dense channels-last tensors: `[batch, depth, height, width, channels]`.
@@ -247,20 +246,6 @@ impl Correlation {
     pub fn weight_offset(&self, group: usize, tap: usize) -> usize {
         let along = self.tap(tap).into_iter().zip(&self.axes).map(|(tap, axis)| tap as isize * axis.tap_stride);
         (self.weight_start + group * self.weight_group).wrapping_add_signed(along.sum())
-    }
-
-    /// Some weights of a group and a tap, with a row per input channel.
-    pub fn weight_matrix<'a>(
-        &self,
-        weights: &'a [f32],
-        (group, tap): (usize, usize),
-        inputs: Range<usize>,
-        outputs: Range<usize>,
-    ) -> Matrix<'a> {
-        let (row_stride, column_stride) = (self.weight_input, self.weight_output);
-        let data =
-            &weights[self.weight_offset(group, tap) + inputs.start * row_stride + outputs.start * column_stride..];
-        Matrix { data, rows: inputs.len(), columns: outputs.len(), row_stride, column_stride }
     }
 
     pub fn is_depthwise(&self) -> bool {

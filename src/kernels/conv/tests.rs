@@ -140,6 +140,7 @@ fn convolutions_of_several_tasks_and_passes_match_plain_loops() {
         (2, [72, 1, 1], square(30, 3, 2), "depthwise"),
         (1, [35, 1, 1], square(13, 3, 1), "depthwise"),
         (1, [64, 1, 1], square(14, 7, 1), "depthwise"),
+        (2, [48, 1, 1], square(11, 5, 1), "depthwise"),
         (1, [40, 1, 1], long(5, 1), "depthwise"),
     ] {
         for _ in 0..2 {

@@ -78,25 +78,43 @@ impl Matrix<'_> {
                 unsafe {
                     let from = self.data.as_ptr().add(row + column * self.column_stride);
                     let to = panels.add(strip + row * width);
-                    if rows == S::LANES && lanes == S::LANES {
-                        self.transpose_square(simd, from, to, width, S::LANES, S::LANES);
-                    } else {
-                        self.transpose_square(simd, from, to, width, rows, lanes);
-                    }
+                    self.transpose_square(simd, from, to, width as isize, [rows, lanes]);
                 }
             }
         }
     }
 
+    /// Turns up to a vector of adjacent elements from each of up to a vector of columns into rows `step` apart.
+    ///
+    /// # Safety
+    /// Those elements must be valid from `from` on, and a whole vector for each row from `to` on.
     #[inline(always)]
-    unsafe fn transpose_square<S: Simd>(
+    pub unsafe fn transpose_square<S: Simd>(
         &self,
         simd: S,
         from: *const f32,
         to: *mut f32,
-        width: usize,
-        rows: usize,
-        columns: usize,
+        step: isize,
+        sizes: [usize; 2],
+    ) {
+        // SAFETY: the contract is the caller's own. Constant sizes make a loop without branches.
+        unsafe {
+            if sizes == [S::LANES; 2] {
+                self.transpose_part(simd, from, to, step, [S::LANES; 2]);
+            } else {
+                self.transpose_part(simd, from, to, step, sizes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_part<S: Simd>(
+        &self,
+        simd: S,
+        from: *const f32,
+        to: *mut f32,
+        step: isize,
+        [rows, columns]: [usize; 2],
     ) {
         let mut square = [simd.zero(); MAX_LANES];
         for (column, vector) in square[..S::LANES].iter_mut().enumerate() {
@@ -109,7 +127,7 @@ impl Matrix<'_> {
         for (row, vector) in square[..S::LANES].iter().enumerate() {
             if row < rows {
                 // SAFETY: as above.
-                unsafe { vector.write(to.add(row * width)) };
+                unsafe { vector.write(to.offset(row as isize * step)) };
             }
         }
     }

@@ -10,13 +10,15 @@ use std::ops::Range;
 
 pub(super) use tiles::Grid;
 
+use super::pack::Slab;
 use super::shape::{Correlation, dot};
 use super::{Operands, Weights};
 use crate::gemm::block::{Block, Lhs, Panels, Rows, even_part, panel_width, part};
 use crate::gemm::epilogue::Finish;
-use crate::gemm::pack::{ALIGNMENT, aligned, scale_columns};
+use crate::gemm::pack::{ALIGNMENT, aligned};
 use crate::gemm::tile::{Arithmetic, TILE_ROWS};
 use crate::gemm::{cycles, workers};
+use crate::pool::parts_to_balance;
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, prefetch};
 use crate::{Context, dispatch, with_simd};
 use tiles::{Points, Source};
@@ -27,6 +29,9 @@ const CHUNK_COLUMNS: usize = 32;
 
 /// The points and products that a task should hold at most.
 const TASK_FLOATS: usize = 80 << 10;
+
+/// The weights of one tap that are transformed at once.
+const SLAB_FLOATS: usize = 512;
 
 /// The bytes per cycle at which one core reads weights that are in no cache.
 const MEMORY_RATE: usize = 5;
@@ -75,7 +80,7 @@ impl Winograd {
         }
         let task_tiles = grid.tiles().div_ceil(tile_parts);
         let tile_parts = grid.tiles().div_ceil(task_tiles);
-        let task_chunks = even_part(chunks, chunks.div_ceil(super::parts_to_balance(tile_parts, workers)), 1);
+        let task_chunks = even_part(chunks, chunks.div_ceil(parts_to_balance(tile_parts, workers)), 1);
         let (inputs, products) = (Points::new(task_tiles, shape.inputs), Points::new(task_tiles, chunk));
         Some(Self { isa, shape, grid, width, chunk, task_tiles, task_chunks, inputs, products, workers, cycles })
     }
@@ -107,40 +112,50 @@ impl Winograd {
 
     /// By chunk and point, the chunk's panels: the order in which a task reads them.
     pub fn pack(&self, cx: &Context, weights: &[f32], scales: Option<&[f32]>, packed: &mut [f32]) {
-        const SLAB: usize = 512;
         let (shape, width) = (&self.shape, self.width);
         cx.for_each_chunk(packed, self.grid.points() * self.matrix_len(), self.packed_len(), |chunk, packed| {
-            let mut taps = [[0.0; SLAB]; 9];
+            let mut taps = [[0.0; SLAB_FLOATS]; 9];
             let outputs = part(chunk, self.chunk, shape.outputs);
             for (panel, first) in outputs.clone().step_by(width).enumerate() {
-                for slab in 0..shape.inputs.div_ceil(SLAB / width) {
-                    let inputs = part(slab, SLAB / width, shape.inputs);
-                    for (tap, slab) in taps.iter_mut().enumerate() {
-                        let outputs = first..outputs.end.min(first + width);
-                        let matrix = shape.weight_matrix(weights, (0, tap), inputs.clone(), outputs.clone());
-                        matrix.pack(self.isa, width, 0, slab);
-                        scale_columns(&mut slab[..inputs.len() * width], width, scales, outputs);
-                    }
-                    let to = &mut packed[(panel * shape.inputs + inputs.start) * width..];
-                    dispatch!(self.isa, |simd| self.transform_taps(simd, &taps, inputs.len() * width, to));
+                for slab in 0..shape.inputs.div_ceil(SLAB_FLOATS / width) {
+                    let inputs = part(slab, SLAB_FLOATS / width, shape.inputs);
+                    let (to, len) =
+                        (&mut packed[(panel * shape.inputs + inputs.start) * width..], inputs.len() * width);
+                    let outputs = first..outputs.end.min(first + width);
+                    let slab = Slab { shape, weights, scales, group: 0, inputs, outputs };
+                    slab.pack(self.isa, width, SLAB_FLOATS, taps.as_flattened_mut());
+                    dispatch!(self.isa, |simd| match self.grid.size {
+                        4 => self.transform_taps::<_, 4>(simd, &taps, len, to),
+                        _ => self.transform_taps::<_, 6>(simd, &taps, len, to),
+                    });
                 }
             }
         });
     }
 
+    /// Goes a row of points at a time, since the cache could not keep a line open for each point.
     #[inline(always)]
-    fn transform_taps<S: Simd, const SLAB: usize>(&self, simd: S, taps: &[[f32; SLAB]; 9], len: usize, to: &mut [f32]) {
-        let (matrix, pitch) = (tap_matrix(self.grid.size), self.matrix_len());
-        for (row, &factors) in matrix.iter().enumerate() {
+    fn transform_taps<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        taps: &[[f32; SLAB_FLOATS]; 9],
+        len: usize,
+        to: &mut [f32],
+    ) {
+        let pitch = self.matrix_len();
+        assert!(len <= SLAB_FLOATS && len.is_multiple_of(S::LANES) && (N * N - 1) * pitch + len <= to.len());
+        for (row, &factors) in tap_matrix(N).iter().enumerate() {
             for at in (0..len).step_by(S::LANES) {
-                let mut line = [simd.zero(); 3];
-                for (x, value) in line.iter_mut().enumerate() {
-                    let column =
-                        [simd.load(&taps[x][at..]), simd.load(&taps[3 + x][at..]), simd.load(&taps[6 + x][at..])];
-                    *value = combine(simd, factors, column);
-                }
-                for (column, &factors) in matrix.iter().enumerate() {
-                    combine(simd, factors, line).store(&mut to[(row * matrix.len() + column) * pitch + at..]);
+                // SAFETY: both ends were just checked.
+                unsafe {
+                    let mut line = [simd.zero(); 3];
+                    for (x, value) in line.iter_mut().enumerate() {
+                        let [top, middle, bottom] = [x, 3 + x, 6 + x].map(|tap| taps[tap].as_ptr().add(at));
+                        *value = combine(simd, factors, [simd.read(top), simd.read(middle), simd.read(bottom)]);
+                    }
+                    for (column, point) in transform::taps::<S, N>(simd, line)[..N].iter().enumerate() {
+                        point.write(to.as_mut_ptr().add((row * N + column) * pitch + at));
+                    }
                 }
             }
         }

@@ -27,6 +27,19 @@ pub(super) const fn tap_matrix(n: usize) -> &'static [[f32; 3]] {
     if n == 4 { &FOUR } else { &SIX }
 }
 
+/// Three taps to `N` points: [`tap_matrix`], whose rows come in pairs that differ in one sign.
+#[inline(always)]
+pub(super) fn taps<S: Simd, const N: usize>(simd: S, [x, y, z]: [S::F32; 3]) -> Line<S> {
+    let mut points = [x; MAX];
+    points[N - 1] = z;
+    for pair in 0..N / 2 - 1 {
+        let [first, second, third] = tap_matrix(N)[2 * pair + 1];
+        let (even, odd) = (z.mul_add(simd.splat(third), x * simd.splat(first)), simd.splat(second));
+        (points[2 * pair + 1], points[2 * pair + 2]) = (y.mul_add(odd, even), y.neg_mul_add(odd, even));
+    }
+    points
+}
+
 /// `N` inputs to `N` points.
 #[inline(always)]
 pub(super) fn input<S: Simd, const N: usize>(simd: S, d: Line<S>) -> Line<S> {
