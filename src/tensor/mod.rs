@@ -5,6 +5,7 @@ mod dtype;
 mod element;
 pub mod files;
 mod owned;
+mod slab;
 mod storage;
 mod view;
 
@@ -13,5 +14,6 @@ pub use dtype::DType;
 pub use element::Element;
 pub(crate) use element::with_element;
 pub use owned::{Shape, Tensor, TensorId, byte_size};
+pub use slab::Slab;
 pub use storage::{Meter, Storage};
 pub use view::{TensorMut, TensorView};

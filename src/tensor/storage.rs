@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::support::{Result, bail, error};
 
 /// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// Counts the tensor storage of one run, and holds it to a limit.
 #[derive(Debug, Default)]
@@ -117,6 +117,10 @@ impl Storage {
     /// What keeps the host's memory.
     pub fn lease(&self) -> Option<&(dyn Any + Send + Sync)> {
         if let Owner::Host { lease } = &self.owner { Some(&**lease) } else { None }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::exec::graph::{Graph, Id, Key, Kind};
 use crate::exec::lower::{self, Call, Lowering, Read};
 use crate::support::Result;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Slab, Tensor};
 
 /// A constant on the way to another is kept for the rest of the planning if it is no larger.
 const MAX_KEPT_BYTES: usize = 16 << 10;
@@ -46,13 +46,14 @@ pub struct Constants<'c> {
     /// Whether a constant is being worked out, so that the weights are needed after all.
     folding: bool,
     known: FxHashMap<Id, Tensor>,
+    prepared: Slab,
     /// The origin of the node whose work failed.
     pub failed: Option<u32>,
 }
 
 impl<'c> Constants<'c> {
     pub fn new(cx: &'c Context, shared: Option<&'c SharedConstants>) -> Self {
-        Self { cx, shared, folding: false, known: FxHashMap::default(), failed: None }
+        Self { cx, shared, folding: false, known: FxHashMap::default(), prepared: Slab::default(), failed: None }
     }
 
     /// The elements of a node that needs no input.
@@ -94,7 +95,9 @@ impl<'c> Constants<'c> {
                 nodes.iter().for_each(|&node| self.forget_if_large(graph, node));
             }
             let sources: Vec<&[u8]> = sources.iter().map(Tensor::bytes).collect();
-            Tensor::filled(DType::U8, &[bytes], |prepared| fill(&sources, prepared.bytes))
+            // What is only on the way to another constant must not stay as long as the plan.
+            let slab = if folding { &mut Slab::default() } else { &mut self.prepared };
+            slab.filled(bytes, |prepared| fill(&sources, prepared))
         };
         match shared {
             Some(shared) => shared.get_or_make(key, make),
