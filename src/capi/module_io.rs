@@ -1,5 +1,6 @@
 //! Reading and writing modules
 
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::io::{self, Write};
 use std::path::Path;
@@ -10,7 +11,7 @@ use super::module::{irpass_module, irpass_param_shape};
 use super::tensor_map::irpass_tensor_map;
 use crate::ir::Module;
 use crate::onnx::{self, ImportOptions};
-use crate::support::{Error, Result, bail, read_file, write_file};
+use crate::support::{Result, bail, read_file, write_file};
 use crate::tensor::Shape;
 use crate::text::{self, Form};
 use crate::transform;
@@ -73,28 +74,41 @@ pub struct irpass_load_options<'a> {
     pub weights: Out<Owned<irpass_tensor_map>>,
 }
 
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    File(&'a Path),
+    Memory(&'a [u8]),
+}
+
 impl irpass_load_options<'_> {
     fn read(options: Options<Self>) -> Result<Self> {
         options.read().inspect(|options| options.weights.set(None))
     }
 
-    fn read_module(&self, bytes: &[u8], path: Option<&Path>) -> Result<Owned<irpass_module>> {
+    fn read_module(&self, source: Source) -> Result<Owned<irpass_module>> {
+        let path = if let Source::File(path) = source { Some(path) } else { None };
         let name = self.name.optional("name")?.unwrap_or("<text>");
         let name = path.map_or(name.into(), Path::to_string_lossy);
         let shapes = irpass_param_shape::read_all(self.shapes, self.shape_count)?;
         let mut weights = irpass_tensor_map::default();
         let module = match Format::read(self.format, path)? {
-            Format::Relay(_) => self.narrowed(text::parse(&text::decode(bytes, &name)?, &name)?, &shapes)?,
+            Format::Relay(_) => {
+                let bytes: Cow<[u8]> = match source {
+                    Source::File(path) => read_file(path)?.into(),
+                    Source::Memory(bytes) => bytes.into(),
+                };
+                self.narrowed(text::parse(&text::decode(&bytes, &name)?, &name)?, &shapes)?
+            }
             Format::Onnx => {
-                let folder = path.map(|path| Path::new(".").join(path).with_file_name(""));
                 let options = ImportOptions {
-                    folder: folder.as_deref(),
                     params: self.params.map_or(&[], |params| &params.tensors),
                     shapes: &shapes,
                     weights_as_params: !self.weights.is_null(),
                 };
-                let in_file = |error: Error| if path.is_some() { error.context(&name) } else { error };
-                let imported = onnx::import(bytes, &options).map_err(in_file)?;
+                let imported = match source {
+                    Source::File(path) => onnx::load(path, &options)?,
+                    Source::Memory(bytes) => onnx::import(bytes, &options)?,
+                };
                 weights.extend(imported.weights);
                 imported.module
             }
@@ -140,7 +154,7 @@ impl<F: FnMut(&[u8]) -> Status> Write for Sink<F> {
 /// Reads Relay text and infers its types. The caller owns the module.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_module_parse(text: Text, out: Out<Owned<irpass_module>>) -> Status {
-    out.fill(|| irpass_load_options::default().read_module(required(text.c_str(), "text")?.to_bytes(), None))
+    out.fill(|| irpass_load_options::default().read_module(Source::Memory(required(text.c_str(), "text")?.to_bytes())))
 }
 
 /// Reads a file of Relay text or an ONNX model. The caller owns the module.
@@ -152,7 +166,7 @@ pub extern "C" fn irpass_module_load(
 ) -> Status {
     out.fill(|| {
         let (options, path) = (irpass_load_options::read(options)?, path.path("path")?);
-        options.read_module(&read_file(path)?, Some(path))
+        options.read_module(Source::File(path))
     })
 }
 
@@ -164,7 +178,7 @@ pub extern "C" fn irpass_module_read(
     options: Options<irpass_load_options>,
     out: Out<Owned<irpass_module>>,
 ) -> Status {
-    out.fill(|| irpass_load_options::read(options)?.read_module(data.get(size, "data")?, None))
+    out.fill(|| irpass_load_options::read(options)?.read_module(Source::Memory(data.get(size, "data")?)))
 }
 
 /// The module in one of the formats that are text. The caller owns the string.

@@ -7,4 +7,4 @@ pub mod proto;
 pub use export::{MAX_FILE_SIZE, save, write};
 #[cfg(test)]
 pub use import::operators::all as importable;
-pub use import::{ImportOptions, import};
+pub use import::{ImportOptions, import, load};

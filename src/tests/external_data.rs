@@ -38,7 +38,7 @@ fn weights_go_beside_the_model() {
     onnx::save(&module(), LIMIT, &folder.join("model.onnx")).unwrap();
     let file = fs::read(folder.join("model.onnx")).unwrap();
     assert!(file.len() <= LIMIT && folder.join("model.onnx.data").exists());
-    let imported = onnx::import(&file, &ImportOptions { folder: Some(&folder), ..Default::default() }).unwrap();
+    let imported = onnx::load(&folder.join("model.onnx"), &ImportOptions::default()).unwrap();
     let inputs = [Tensor::scalar(DType::F32, 3.0).unwrap()];
     let run = |module: &Module| reference::run(module, "main", &inputs, None, &Cancel::default()).unwrap();
     assert_eq!(run(&imported.module), run(&module()));

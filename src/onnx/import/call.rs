@@ -131,8 +131,8 @@ impl<'a> Call<'a> {
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let read = |value: &AttributeValue| match value {
-            AttributeValue::Tensor(tensor) => tensor.to_tensor(self.importer().folder),
-            AttributeValue::Sparse(tensor) => tensor.to_tensor(self.importer().folder),
+            AttributeValue::Tensor(tensor) => tensor.to_tensor(self.importer().file),
+            AttributeValue::Sparse(tensor) => tensor.to_tensor(self.importer().file),
             _ => bail!(Type, "the attribute `{name}` must be a tensor"),
         };
         self.attribute(name).map(read).transpose()

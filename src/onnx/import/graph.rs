@@ -1,17 +1,15 @@
 //! Walks graphs and local functions node by node. A call of a local function is built in place.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::ImportOptions;
 use super::call::Call;
 use super::facts::Facts;
 use super::order::{label, sorted};
 use super::survey::{Callee, Functions, operator_name};
 use crate::ir::{Emitter, Expr, NodeId};
-use crate::onnx::proto::{AttributeValue, Graph, LocalFunction, Model, Node, Opset};
+use crate::onnx::proto::{AttributeValue, Graph, LocalFunction, Model, ModelFile, Node, Opset};
 use crate::support::{Result, bail, count, deep, ensure, error};
 use crate::tensor::Tensor;
 
@@ -22,21 +20,21 @@ const MAX_CALL_NESTING: usize = 100;
 
 pub struct Importer<'a> {
     pub emitter: &'a Emitter,
-    pub folder: Option<&'a Path>,
+    /// A model in memory has none.
+    pub file: Option<&'a ModelFile>,
     pub facts: RefCell<Facts>,
     functions: &'a Functions<'a>,
     nodes_read: Cell<usize>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(emitter: &'a Emitter, functions: &'a Functions<'a>, options: &ImportOptions<'a>) -> Self {
-        Self { emitter, folder: options.folder, facts: RefCell::default(), functions, nodes_read: Cell::new(0) }
+    pub fn new(emitter: &'a Emitter, functions: &'a Functions<'a>, file: Option<&'a ModelFile>) -> Self {
+        Self { emitter, file, facts: RefCell::default(), functions, nodes_read: Cell::new(0) }
     }
 
     pub fn initialisers<'g>(&self, graph: &'g Graph) -> Result<Vec<(&'g str, Tensor)>> {
-        let dense = graph.initializers.iter().map(|tensor| (&*tensor.name, tensor.to_tensor(self.folder)));
-        let sparse =
-            graph.sparse_initializers.iter().map(|tensor| (&*tensor.values.name, tensor.to_tensor(self.folder)));
+        let dense = graph.initializers.iter().map(|tensor| (&*tensor.name, tensor.to_tensor(self.file)));
+        let sparse = graph.sparse_initializers.iter().map(|tensor| (&*tensor.values.name, tensor.to_tensor(self.file)));
         let named = |(name, tensor): (&'g str, Result<Tensor>)| {
             Ok((name, tensor.map_err(|error| error.context(format_args!("initialiser `{name}`")))?))
         };

@@ -12,15 +12,13 @@ mod survey;
 use std::path::Path;
 
 use self::graph::{Frame, Importer, Scope};
-use super::proto::{Model, ValueInfo, ValueType};
+use super::proto::{Model, ModelFile, ValueInfo, ValueType};
 use crate::ir::{Builder, DataTypes, Expr, FunctionAttrs, Module, NodeId, Signature};
 use crate::support::{Result, ensure};
 use crate::tensor::{Shape, Tensor};
 
 #[derive(Default)]
 pub struct ImportOptions<'a> {
-    /// Where external data may lie. A model in memory has no folder.
-    pub folder: Option<&'a Path>,
     /// Values for inputs, or in place of initialisers.
     pub params: &'a [(String, Tensor)],
     pub shapes: &'a [(String, Shape)],
@@ -34,7 +32,18 @@ pub struct Imported {
     pub weights: Vec<(String, Tensor)>,
 }
 
+/// Reads a model in a file, which may have external data beside it.
+pub fn load(path: &Path, options: &ImportOptions) -> Result<Imported> {
+    let file = ModelFile::open(path)?;
+    convert(file.outline(), Some(&file), options).map_err(|error| error.context(path.display()))
+}
+
+/// Reads a model in memory.
 pub fn import(bytes: &[u8], options: &ImportOptions) -> Result<Imported> {
+    convert(bytes, None, options)
+}
+
+fn convert(bytes: &[u8], file: Option<&ModelFile>, options: &ImportOptions) -> Result<Imported> {
     let model = Model::decode(bytes)?;
     ensure!(!model.opsets.is_empty(), Format, "truncated, or too old: the model names no opset");
     ensure!(!model.graph.outputs.is_empty(), Format, "the graph has no output");
@@ -43,7 +52,7 @@ pub fn import(bytes: &[u8], options: &ImportOptions) -> Result<Imported> {
 
     let mut builder = Builder::new(&DataTypes::default());
     let mut outcome = Ok((NodeId::NONE, Vec::new()));
-    let built = builder.emit(|emitter| outcome = main(&Importer::new(emitter, &functions, options), &model, options));
+    let built = builder.emit(|emitter| outcome = main(&Importer::new(emitter, &functions, file), &model, options));
     // The importer's error is the builder's with the node's name.
     let (result, weights) = outcome?;
     built?;

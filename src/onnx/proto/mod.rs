@@ -2,11 +2,13 @@
 
 mod decode;
 mod encode;
+mod file;
 mod tensor;
 mod wire;
 
 use std::borrow::Cow;
 
+pub use file::ModelFile;
 pub use tensor::{ElementType, External, TensorData, TensorProto};
 
 pub type Name<'a> = Cow<'a, str>;

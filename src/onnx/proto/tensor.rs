@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
-use super::{Dimension, Name, SparseTensor, ValueType};
+use super::{Dimension, ModelFile, Name, SparseTensor, ValueType};
 use crate::ir::{Dim, TensorType};
 use crate::support::{Result, bail, ensure, error};
 use crate::tensor::files::read_tensor;
@@ -105,16 +105,19 @@ impl<'a> TensorProto<'a> {
         Self { name: name.into(), element: tensor.dtype().into(), dims, data: TensorData::Held(tensor.clone()) }
     }
 
-    /// `folder` is that of the model, where it came from a file.
-    pub fn to_tensor(&self, folder: Option<&Path>) -> Result<Tensor> {
+    /// `file` is the one that it was decoded from, if any.
+    pub fn to_tensor(&self, file: Option<&ModelFile>) -> Result<Tensor> {
         let (dtype, shape) = (self.element.dtype()?, shape_of(&self.dims)?);
         let width = dtype.size();
         match &self.data {
             TensorData::Held(tensor) => Ok(tensor.clone()),
-            TensorData::External(external) => external.read(dtype, &shape, folder),
-            TensorData::Raw(raw) => read_tensor(dtype, &shape, raw.len() as u64, |bytes| {
-                bytes.copy_from_slice(raw);
-                Ok(())
+            TensorData::External(external) => external.read(dtype, &shape, file.map(|file| &*file.folder)),
+            TensorData::Raw(raw) => read_tensor(dtype, &shape, raw.len() as u64, |bytes| match file {
+                Some(file) => file.copy(raw, bytes),
+                None => {
+                    bytes.copy_from_slice(raw);
+                    Ok(())
+                }
             }),
             TensorData::Ints(values) => read_tensor(dtype, &shape, (values.len() * width) as u64, |bytes| {
                 ensure!(!matches!(dtype, DType::F32 | DType::F64), Format, "{dtype} is stored as integers");
@@ -157,8 +160,8 @@ impl External<'_> {
 
 impl SparseTensor<'_> {
     /// With zeros in the places that it leaves out.
-    pub fn to_tensor(&self, folder: Option<&Path>) -> Result<Tensor> {
-        let (values, indices) = (self.values.to_tensor(folder)?, self.indices.to_tensor(folder)?);
+    pub fn to_tensor(&self, file: Option<&ModelFile>) -> Result<Tensor> {
+        let (values, indices) = (self.values.to_tensor(file)?, self.indices.to_tensor(file)?);
         let (shape, width) = (shape_of(&self.dims)?, values.dtype().size());
         let flat = [byte_size(values.dtype(), &shape)? / width];
         let sizes = match *indices.shape() {

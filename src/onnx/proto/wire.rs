@@ -43,31 +43,56 @@ impl<'a> Reader<'a> {
         Ok(Self { rest: taken, offset, nesting })
     }
 
-    fn take_varint(&mut self) -> Result<Self> {
+    fn varint_len(&self) -> Result<u64> {
         let continued = self.rest.iter().take(10).take_while(|&&byte| byte >= 0x80).count();
         ensure!(continued < 10, Format, "the number at offset {} is too long", self.offset);
-        self.take(continued as u64 + 1)
+        Ok(continued as u64 + 1)
     }
 
     fn varint(&mut self) -> Result<u64> {
-        Ok(self.take_varint()?.rest.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
+        Ok(self.take(self.varint_len()?)?.rest.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
+    }
+
+    /// Reads up to a field's value, and gives its number, its encoding and the length of the value.
+    fn key_and_len(&mut self) -> Result<(u64, u64, u64)> {
+        let start = self.offset;
+        let key = self.varint()?;
+        let (number, encoding) = (key >> 3, key & 7);
+        let len = match encoding {
+            VARINT if number > 0 => self.varint_len()?,
+            FIXED64 if number > 0 => 8,
+            FIXED32 if number > 0 => 4,
+            DELIMITED if number > 0 => self.varint()?,
+            _ => bail!(Format, "damaged, or not ONNX: no field begins at offset {start}"),
+        };
+        Ok((number, encoding, len))
     }
 
     pub fn next_field(&mut self) -> Result<Option<Field<'a>>> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let start = self.offset;
-        let key = self.varint()?;
-        let (number, encoding) = (key >> 3, key & 7);
-        let value = match encoding {
-            VARINT if number > 0 => self.take_varint()?,
-            FIXED64 if number > 0 => self.take(8)?,
-            FIXED32 if number > 0 => self.take(4)?,
-            DELIMITED if number > 0 => self.varint().and_then(|len| self.take(len))?,
-            _ => bail!(Format, "damaged, or not ONNX: no field begins at offset {start}"),
-        };
-        Ok(Some(Field { number, encoding, value }))
+        let (number, encoding, len) = self.key_and_len()?;
+        Ok(Some(Field { number, encoding, value: self.take(len)? }))
+    }
+}
+
+/// Two of the longest numbers.
+pub const MAX_HEADER: usize = 20;
+
+/// What comes before the value of a field.
+pub struct Header {
+    pub number: u64,
+    pub own_len: usize,
+    pub value_len: u64,
+}
+
+impl Header {
+    /// Of the field with which `bytes` begin. They need not hold its value.
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(bytes);
+        let (number, _, value_len) = reader.key_and_len().ok()?;
+        Some(Self { number, own_len: reader.offset, value_len })
     }
 }
 

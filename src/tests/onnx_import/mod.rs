@@ -1,14 +1,13 @@
 //! What import does around the operators. `tools/onnx_check` checks those against ONNX's tests and ONNX Runtime.
 
 mod damage;
+mod files;
 mod models;
-
-use std::fs;
 
 use self::models::{floats, function, graph, heads, model, nested_functions, powers};
 use crate::exec::reference;
 use crate::ir::{Attr, AttrKind, AttrSpec, Module, OpClass, OpDef};
-use crate::onnx::proto::{External, Model, TensorData};
+use crate::onnx::proto::Model;
 use crate::onnx::{self, ImportOptions};
 use crate::ops;
 use crate::support::{Cancel, Result};
@@ -161,35 +160,6 @@ fn nesting_is_limited_and_needs_little_stack() {
         assert_fails(import(&too_deep), &["nest more than"]);
     });
     small_stack.unwrap().join().unwrap();
-}
-
-#[test]
-fn external_data_comes_only_from_below_the_folder() {
-    let root = std::env::temp_dir().join(format!("irpass-external-{}", std::process::id()));
-    let (folder, weight) = (root.join("model"), floats(&[2], &[3.0, 4.0]));
-    fs::create_dir_all(folder.join("data")).unwrap();
-    for path in ["model/data/w.bin", "outside.bin"] {
-        fs::write(root.join(path), [&[0; 3], weight.bytes()].concat()).unwrap();
-    }
-    for (link, target) in [("inner", "data/w.bin"), ("outer", "../outside.bin"), ("up", "..")] {
-        std::os::unix::fs::symlink(target, folder.join(link)).unwrap();
-    }
-    let load = |location: &str, offset, folder| {
-        let mut model = model("-> w").with_initialiser("w", &weight);
-        let external = External { location: location.to_owned().into(), offset, length: None };
-        model.graph.initializers[0].data = TensorData::External(external);
-        import_with(&model, &ImportOptions { folder, ..Default::default() })
-    };
-    for location in ["data/w.bin", "./inner"] {
-        assert_eq!(run(&load(location, 3, Some(&folder)).unwrap(), &[]), std::slice::from_ref(&weight));
-    }
-    for location in ["../outside.bin", "outer", "up/outside.bin", root.join("outside.bin").to_str().unwrap()] {
-        assert_fails(load(location, 3, Some(&folder)), &["initialiser `w`", "not below the model's folder"]);
-    }
-    assert_fails(load("data/w.bin", 4, Some(&folder)), &["truncated"]);
-    assert_fails(load("data", 0, Some(&folder)), &["not a file"]);
-    assert_fails(load("data/w.bin", 3, None), &["must be loaded from a path"]);
-    fs::remove_dir_all(root).unwrap();
 }
 
 #[test]
