@@ -6,6 +6,7 @@ use super::attribute_type::*;
 use super::wire::{Field, Reader};
 use super::*;
 use crate::support::{Result, bail, deep, ensure, error};
+use crate::tensor::DType;
 
 /// Folds the fields of a message into `value`.
 fn read<'a, T>(
@@ -208,6 +209,8 @@ struct TensorFields<'a> {
     tensor: TensorProto<'a>,
     raw: Option<&'a [u8]>,
     floats: Cow<'a, [u8]>,
+    /// Which list they are in.
+    float_dtype: Option<DType>,
     ints: Vec<i64>,
     is_external: bool,
     external: External<'a>,
@@ -218,14 +221,22 @@ fn tensor(field: Field) -> Result<TensorProto> {
         1 => field.append_ints(&mut found.tensor.dims)?,
         2 => found.tensor.element = ElementType(field.int()?),
         3 => bail!(Unsupported, "a tensor is stored in segments"),
-        4 => append(&mut found.floats, field.float_bytes(4)?),
+        4 => found.append_floats(&field, DType::F32)?,
         5 | 7 | 11 => field.append_ints(&mut found.ints)?,
         8 => found.tensor.name = name(field)?,
         9 => found.raw = Some(field.bytes()?),
-        10 => append(&mut found.floats, field.float_bytes(8)?),
+        10 => found.append_floats(&field, DType::F64)?,
         13 => external_entry(field, &mut found.external)?,
         14 => found.is_external = field.int()? == 1,
     )?;
+    if let Some((listed, dtype)) = found.float_dtype.zip(found.tensor.element.dtype().ok()) {
+        let name = &found.tensor.name;
+        ensure!(
+            listed == dtype || found.floats.is_empty(),
+            Format,
+            "the {dtype} tensor `{name}` is stored as {listed}"
+        );
+    }
     let data = match found.raw {
         _ if found.is_external => TensorData::External(found.external),
         Some(raw) if !raw.is_empty() => TensorData::Raw(raw.into()),
@@ -235,8 +246,17 @@ fn tensor(field: Field) -> Result<TensorProto> {
     Ok(TensorProto { data, ..found.tensor })
 }
 
-fn append<'a>(bytes: &mut Cow<'a, [u8]>, more: &'a [u8]) {
-    if bytes.is_empty() { *bytes = more.into() } else { bytes.to_mut().extend(more) }
+impl<'a> TensorFields<'a> {
+    fn append_floats(&mut self, field: &Field<'a>, dtype: DType) -> Result<()> {
+        let more = field.float_bytes(dtype.size())?;
+        if self.floats.is_empty() {
+            (self.floats, self.float_dtype) = (more.into(), Some(dtype));
+        } else {
+            ensure!(more.is_empty() || self.float_dtype == Some(dtype), Format, "a tensor lists floats of two types");
+            self.floats.to_mut().extend(more);
+        }
+        Ok(())
+    }
 }
 
 fn external_entry<'a>(field: Field<'a>, external: &mut External<'a>) -> Result<()> {

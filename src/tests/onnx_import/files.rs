@@ -70,6 +70,14 @@ fn a_file_reads_as_its_bytes_do() {
 }
 
 #[test]
+fn floats_are_not_taken_for_the_bits_of_another_type() {
+    let int32_scalar = [&[0x10, 6][..], &field(4, &1f32.to_le_bytes()), &field(8, b"w")].concat();
+    let bytes = [model("-> w").file_content(), field(7, &field(5, &int32_scalar))].concat();
+    let outcome = onnx::import(&bytes, &ImportOptions::default()).map(|imported| imported.module);
+    assert_fails(outcome, &["the int32 tensor `w` is stored as float32"]);
+}
+
+#[test]
 fn external_data_comes_only_from_below_the_folder() {
     let root = std::env::temp_dir().join(format!("irpass-external-{}", std::process::id()));
     let (folder, weight) = (root.join("model"), floats(&[2], &[3.0, 4.0]));
