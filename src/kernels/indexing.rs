@@ -1,15 +1,19 @@
 //! Reading and writing runs of elements at indices that a tensor holds.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::Context;
-use crate::element::with_word;
+use crate::element::{with_type, with_word};
+use crate::number::Number;
 use crate::view::{Axis, locate, merge_axes, volume};
+use crate::{Context, Element};
 
 /// About how many elements a task reads.
 const TASK_ELEMENTS: usize = 4096;
+/// The places that a scatter resolves at a time.
+const BATCH: usize = 256;
 
 const DATA: usize = 0;
 const INDICES: usize = 1;
@@ -21,6 +25,17 @@ pub enum Bounds {
     Wrap,
     /// A negative one counts from the end, and any other is an error.
     Check,
+}
+
+/// What a scatter makes of an element and its update. NaN wins a minimum and a maximum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Combine {
+    Update,
+    Add,
+    Multiply,
+    Mean,
+    Min,
+    Max,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,34 +182,69 @@ impl Places {
         }
     }
 
-    /// Writes the runs of `updates` to their places, in order.
+    /// Writes or combines the runs of `updates` into their places, in order. Only an update takes `Bool`, or integers
+    /// other than `I32`, `I64` and `U64`.
     pub fn scatter(
         &self,
-        element_size: usize,
+        mode: Combine,
+        element: Element,
         data: &mut [u8],
         indices: &[i64],
         updates: &[u8],
     ) -> Result<(), OutOfRange> {
-        with_word!(element_size, Word => self.combine::<Word>(cast_slice_mut(data), indices, cast_slice(updates), |_, new| new))
+        let combine: Combiner = match mode {
+            Combine::Update => with_word!(element.size(), Word => overwrite::<Word>),
+            _ => {
+                with_type!(element, T => arithmetic::<T>, Element::I32 => i32, Element::I64 => i64, Element::U64 => u64,
+                Element::F16 => half::f16, Element::BF16 => half::bf16, Element::F32 => f32, Element::F64 => f64)
+            }
+        };
+        let (mut starts, run_bytes) = ([0; BATCH], self.run * element.size());
+        for first in (0..self.count).step_by(BATCH) {
+            let starts = &mut starts[..BATCH.min(self.count - first)];
+            let outcome = self.walk(indices, first, starts.iter_mut(), |to, start| *to = start);
+            outcome.map_err(|place| self.error_at(place, indices))?;
+            let updates = &updates[first * run_bytes..][..starts.len() * run_bytes];
+            combine(mode, Runs { data, starts, len: self.run, updates });
+        }
+        Ok(())
     }
+}
 
-    /// Adds the runs of `updates` to their places, in order.
-    pub fn scatter_add(&self, data: &mut [f32], indices: &[i64], updates: &[f32]) -> Result<(), OutOfRange> {
-        self.combine(data, indices, updates, |old, new| old + new)
-    }
+/// Some places of a scatter that have been resolved, so that the loop for each type and mode is short.
+struct Runs<'a> {
+    data: &'a mut [u8],
+    starts: &'a [usize],
+    len: usize,
+    updates: &'a [u8],
+}
 
-    fn combine<T: Copy>(
-        &self,
-        data: &mut [T],
-        indices: &[i64],
-        updates: &[T],
-        f: impl Fn(T, T) -> T,
-    ) -> Result<(), OutOfRange> {
-        let runs = updates[..self.count * self.run].chunks_exact(self.run);
-        let outcome = self.walk(indices, 0, runs, |run, start| {
+type Combiner = fn(Combine, Runs);
+
+impl Runs<'_> {
+    fn apply<T: Pod>(self, f: impl Fn(T, T) -> T) {
+        let (data, updates): (&mut [T], &[T]) = (cast_slice_mut(self.data), cast_slice(self.updates));
+        if self.len == 1 {
+            return self.starts.iter().zip(updates).for_each(|(&at, &new)| data[at] = f(data[at], new));
+        }
+        for (&start, run) in self.starts.iter().zip(updates.chunks_exact(self.len)) {
             data[start..][..run.len()].iter_mut().zip(run).for_each(|(old, &new)| *old = f(*old, new));
-        });
-        outcome.map_err(|place| self.error_at(place, indices))
+        }
+    }
+}
+
+fn overwrite<T: Pod>(_: Combine, runs: Runs) {
+    runs.apply::<T>(|_, new| new);
+}
+
+fn arithmetic<T: Number>(mode: Combine, runs: Runs) {
+    match mode {
+        Combine::Update => unreachable!("an update only moves bits"),
+        Combine::Add => runs.apply(T::plus),
+        Combine::Multiply => runs.apply(T::times),
+        Combine::Mean => runs.apply(T::mean),
+        Combine::Min => runs.apply(|old: T, new| select_unpredictable((old < new) | old.is_nan(), old, new)),
+        Combine::Max => runs.apply(|old: T, new| select_unpredictable((old > new) | old.is_nan(), old, new)),
     }
 }
 
@@ -223,8 +273,10 @@ mod tests {
 
     #[test]
     fn repeated_places_add_up() {
-        let mut data = [0.0; 12];
-        pairs(2, Bounds::Check).scatter_add(&mut data, &[2, -1], &[1., 2., 3., 4., 5., 6., 7., 8.]).unwrap();
+        let (mut data, updates) = ([0f32; 12], [1f32, 2., 3., 4., 5., 6., 7., 8.]);
+        pairs(2, Bounds::Check)
+            .scatter(Combine::Add, Element::F32, cast_slice_mut(&mut data), &[2, -1], cast_slice(&updates))
+            .unwrap();
         assert_eq!(data, [0., 0., 0., 0., 4., 6., 0., 0., 0., 0., 12., 14.]);
     }
 }

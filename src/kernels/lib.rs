@@ -10,6 +10,7 @@ pub mod fused;
 pub mod gemm;
 pub mod indexing;
 pub mod math;
+mod number;
 mod pool;
 pub mod pooling;
 pub mod resample;

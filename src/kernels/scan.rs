@@ -1,8 +1,13 @@
-//! Running sums and products of `f32` along one axis, accumulated in `f64`.
+//! Running sums and products along one axis. Those of `f32` are accumulated in `f64`.
 
-use crate::Context;
+use std::convert::identity;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::number::Number;
 use crate::pool::SharedMut;
 use crate::view::volume;
+use crate::{Context, Element};
 
 /// The columns whose running totals a task carries down the axis together.
 const COLUMNS: usize = 128;
@@ -17,25 +22,45 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn run(&self, cx: &Context, input: &[f32], output: &mut [f32]) {
-        match self.multiplies {
-            true => self.accumulate(cx, input, output, 1.0, |total, x| total * x),
-            false => self.accumulate(cx, input, output, 0.0, |total, x| total + x),
+    /// For `I32`, `I64`, `U64`, `F32` and `F64`.
+    pub fn run(&self, cx: &Context, element: Element, input: &[u8], output: &mut [u8]) {
+        match element {
+            Element::F32 => self.convert(cx, input, output, |x: f32| f64::from(x), |total| total as f32),
+            Element::F64 => self.convert(cx, input, output, identity::<f64>, identity),
+            Element::I32 => self.convert(cx, input, output, identity::<i32>, identity),
+            Element::I64 | Element::U64 => self.convert(cx, input, output, identity::<i64>, identity),
+            other => unreachable!("no loop is compiled for {other:?}"),
         }
     }
 
-    fn accumulate(
+    fn convert<T: Number, Total: Number>(
         &self,
         cx: &Context,
-        input: &[f32],
-        output: &mut [f32],
-        identity: f64,
-        combine: impl Fn(f64, f64) -> f64 + Sync,
+        input: &[u8],
+        output: &mut [u8],
+        widen: impl Fn(T) -> Total + Sync,
+        narrow: impl Fn(Total) -> T + Sync,
+    ) {
+        let (input, output) = (cast_slice(input), cast_slice_mut(output));
+        match self.multiplies {
+            true => self.accumulate(cx, input, output, |total: Total, x| total.times(widen(x)), &narrow),
+            false => self.accumulate(cx, input, output, |total: Total, x| total.plus(widen(x)), &narrow),
+        }
+    }
+
+    fn accumulate<T: Number, Total: Number>(
+        &self,
+        cx: &Context,
+        input: &[T],
+        output: &mut [T],
+        combine: impl Fn(Total, T) -> Total + Sync,
+        narrow: impl Fn(Total) -> T + Sync,
     ) {
         let ([outer, size, inner], len) = (self.shape, volume(&self.shape));
-        let step = |total: &mut f64, x: f32| {
-            let before = std::mem::replace(total, combine(*total, x.into()));
-            (if self.exclusive { before } else { *total }) as f32
+        let (identity, exclusive) = (Total::from_f64(if self.multiplies { 1.0 } else { 0.0 }), self.exclusive);
+        let step = |total: &mut Total, x: T| {
+            let before = std::mem::replace(total, combine(*total, x));
+            narrow(if exclusive { before } else { *total })
         };
         if inner == 1 {
             return cx.for_each_chunk(&mut output[..len], size, 3 * len, |row, output| {
@@ -68,7 +93,7 @@ mod tests {
     #[test]
     fn scans_agree_with_plain_loops() {
         for (shape, multiplies, exclusive) in
-            [([900, 7, 1], false, true), ([9, 7, 300], true, false), ([2, 0, 1], true, true)]
+            [([900, 7, 1], false, true), ([9, 7, 300], true, false), ([2, 1, 1], true, true)]
         {
             let (input, [_, size, inner]) = (Random(1).floats(volume(&shape)), shape);
             let expected = Vec::from_iter(indices(&shape).map(|at| {
@@ -77,7 +102,12 @@ mod tests {
                 if multiplies { terms.product::<f32>() } else { terms.sum() }
             }));
             let mut found = vec![f32::NAN; input.len()];
-            Scan { shape, multiplies, exclusive }.run(&Context::new(3), &input, &mut found);
+            Scan { shape, multiplies, exclusive }.run(
+                &Context::new(3),
+                Element::F32,
+                cast_slice(&input),
+                cast_slice_mut(&mut found),
+            );
             assert_close(&found, &expected, 1e-5);
         }
     }

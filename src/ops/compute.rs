@@ -6,7 +6,7 @@ use crate::support::Result;
 use crate::tensor::{DType, Element, TensorMut, TensorView, with_element};
 
 /// The elements that are widened at a time.
-const RUN: usize = 256;
+pub const RUN: usize = 256;
 
 /// A type that holds every value of some data types exactly.
 pub trait Wide: Copy + Default + PartialOrd {

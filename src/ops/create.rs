@@ -20,8 +20,8 @@ pub(super) static FAMILY: &[Op] = &[
 
 pub(super) const DTYPE: AttrSpec = AttrSpec::optional("dtype", AttrKind::DType);
 pub(super) const SHAPE_AND_DTYPE: &[AttrSpec] = &[AttrSpec::required("shape", AttrKind::Ints), DTYPE];
-/// The `dyn` operators share their attributes with the static ones, and never read `shape`.
-pub(super) const UNUSED_SHAPE_AND_DTYPE: &[AttrSpec] = &[AttrSpec::optional("shape", AttrKind::Ints), DTYPE];
+/// For operators that have the shape as an operand. The `dyn` ones never read the attribute.
+pub(super) const OPTIONAL_SHAPE_AND_DTYPE: &[AttrSpec] = &[AttrSpec::optional("shape", AttrKind::Ints), DTYPE];
 
 pub(super) fn shape_attr(site: &Site) -> Result<Dims> {
     sizes(&site.ints("shape"), "a dimension")
@@ -74,7 +74,7 @@ const fn dynamic_constant(name: &'static str, evaluation: Evaluation) -> OpDef {
         |site| filled_type(site, shape_operand(site, 0)?, DType::F32),
         evaluation,
     )
-    .attrs(UNUSED_SHAPE_AND_DTYPE)
+    .attrs(OPTIONAL_SHAPE_AND_DTYPE)
     .shape_from(&[0])
     .zero_gradient()
 }
@@ -122,7 +122,7 @@ pub static DYN_FULL: OpDef = OpDef::evaluated(
     |_, x, y| fill(&x[0], &mut y[0]),
 )
 .summary("The first operand, a scalar, in every element of the shape that the second holds.")
-.attrs(UNUSED_SHAPE_AND_DTYPE)
+.attrs(OPTIONAL_SHAPE_AND_DTYPE)
 .shape_from(&[1])
 .gradient(|b, _| Some(total_for(b.grad(), b.args[0])));
 
@@ -238,7 +238,7 @@ pub static MESHGRID: OpDef = OpDef::evaluated("meshgrid", 1, OpClass::Injective,
     .gradient(meshgrid_gradient);
 
 /// The axis of the grid along which this one of `count` vectors runs.
-fn grid_axis(operation: &Operation, vector: usize, count: usize) -> usize {
+pub fn grid_axis(operation: &Operation, vector: usize, count: usize) -> usize {
     if operation.str("indexing") == "xy" && count > 1 && vector < 2 { 1 - vector } else { vector }
 }
 

@@ -34,7 +34,7 @@ fn parts<'a>(site: &Site<'a>) -> Result<Vec<&'a TensorType>> {
     Ok(parts)
 }
 
-fn concatenate_type(site: &Site) -> Result<Ty> {
+pub(super) fn concatenate_type(site: &Site) -> Result<Ty> {
     let parts = parts(site)?;
     let TensorType { mut dims, dtype } = parts[0].clone();
     let axis = axis_of(site, dims.len())?;

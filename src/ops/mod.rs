@@ -12,6 +12,7 @@ mod evaluate;
 mod registry;
 
 mod annotation;
+mod argwhere;
 mod binary;
 mod create;
 mod einsum;
@@ -34,6 +35,7 @@ pub use evaluate::{definition, evaluate, expand, run_evaluation};
 pub use registry::{all, find, lookup, register};
 
 pub use annotation::*;
+pub use argwhere::*;
 pub use binary::*;
 pub use create::*;
 pub use einsum::*;
@@ -57,6 +59,7 @@ use crate::ir::Op;
 /// The built-in operators, family by family.
 static FAMILIES: &[&[Op]] = &[
     annotation::FAMILY,
+    argwhere::FAMILY,
     binary::FAMILY,
     create::FAMILY,
     einsum::FAMILY,

@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::checks::{broadcasts_to, distinct_axes, same_type, shape_operand, size};
-use super::create::{SHAPE_AND_DTYPE, UNUSED_SHAPE_AND_DTYPE, shape_attr};
+use super::create::{OPTIONAL_SHAPE_AND_DTYPE, SHAPE_AND_DTYPE, shape_attr};
 use super::cuts;
 use super::walk::{Strided, read};
 use crate::ir::{
@@ -108,7 +108,7 @@ pub static BROADCAST_TO_LIKE: OpDef =
 pub static DYN_BROADCAST_TO: OpDef =
     broadcasting("dyn.broadcast_to", 2, OpClass::Injective, |site| broadcast_type(site, shape_operand(site, 1)?))
         .summary("Repeats the first operand to fill the shape that the second holds.")
-        .attrs(UNUSED_SHAPE_AND_DTYPE)
+        .attrs(OPTIONAL_SHAPE_AND_DTYPE)
         .shape_from(&[1]);
 
 pub static TILE: OpDef = OpDef::evaluated("tile", 1, OpClass::Injective, tile_type, tile)

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::checks::{booleans, broadcasts_to, distinct_axes, same_dtype};
+use super::checks::{booleans, broadcasts_to, distinct_axes, same_dtype, shape_operand};
 use super::compute::{Wide, run_buffer, runs, widened};
-use super::create::{SHAPE_AND_DTYPE, shape_attr};
+use super::create::{OPTIONAL_SHAPE_AND_DTYPE, shape_attr};
 use super::walk::{Row, Strided, rows};
 use super::{CUMPROD, cuts};
 use crate::ir::{
@@ -278,7 +278,6 @@ fn variance_gradient<'e>(b: &Backward<'_, 'e>, operand: usize) -> Option<Expr<'e
 
 const fn collapsing(name: &'static str, type_rule: TypeRule) -> OpDef {
     OpDef::evaluated(name, 2, OpClass::Reduction, type_rule, collapse)
-        .shape_only(&[1])
         .gradient(|b, operand| (operand == 0).then(|| b.grad().broadcast_like(b.args[0])))
 }
 
@@ -307,9 +306,15 @@ fn uncollapsed(site: &Site, axis: usize) -> Option<usize> {
 pub static COLLAPSE_SUM_LIKE: OpDef =
     collapsing("collapse_sum_like", |site| collapsed_type(site, site.tensor(1)?.dims.clone()))
         .summary("Sums the first operand down to the shape of the second: the reverse of a broadcast.")
+        .shape_only(&[1])
         .cut(|site, axis, range| cuts::along(site, &[Some(uncollapsed(site, axis)?), Some(axis)], range));
 
-pub static COLLAPSE_SUM_TO: OpDef =
-    collapsing("collapse_sum_to", |site| site.tensor(1).and(collapsed_type(site, shape_attr(site)?)))
-        .summary("Sums the first operand down to `shape`; the second, which repeats that shape, is not read.")
-        .attrs(SHAPE_AND_DTYPE);
+pub static COLLAPSE_SUM_TO: OpDef = collapsing("collapse_sum_to", collapsed_to_type)
+    .summary("Sums the first operand down to `shape`, or without that to the shape that the second holds.")
+    .attrs(OPTIONAL_SHAPE_AND_DTYPE)
+    .shape_from(&[1]);
+
+fn collapsed_to_type(site: &Site) -> Result<Ty> {
+    site.tensor(1)?;
+    collapsed_type(site, if site.attr("shape").is_none() { shape_operand(site, 1)? } else { shape_attr(site)? })
+}

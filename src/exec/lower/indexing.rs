@@ -4,11 +4,10 @@ use bytemuck::cast_slice;
 use irpass_kernels::View;
 use irpass_kernels::copy::StridedCopy;
 use irpass_kernels::fused::Binary;
-use irpass_kernels::indexing::{Bounds, Coordinate, OutOfRange, PlaceAxis, Places};
+use irpass_kernels::indexing::{Bounds, Combine, Coordinate, OutOfRange, PlaceAxis, Places};
 use smallvec::smallvec;
 
-use super::formula::{binary, cast};
-use super::step::{floats, floats_mut};
+use super::formula::{binary, cast, element, widened};
 use super::{Kernel, Site, Values};
 use crate::exec::graph::{Graph, Kind, Layout, Operand, Value};
 use crate::ops;
@@ -133,23 +132,35 @@ fn copy_to(graph: &mut Graph, value: &Value, to: &View) -> (StridedCopy, Operand
 }
 
 fn scatter(graph: &mut Graph, site: &Site, mode: &str, places: Places) -> Result<Option<Value>> {
-    let (data, adds) = (&site.args[0], mode == "add");
-    if mode != "update" && !(adds && data.dtype == DType::F32) {
-        return Ok(None);
-    }
-    let (copy, source) = copy_to(graph, data, &View::dense(&data.shape));
-    let (indices, updates) = (wide_indices(graph, &site.args[1])?, graph.contiguous(&site.args[2]).at);
-    let (size, offsets) = (data.dtype.size(), [indices.layout.offset, updates.layout.offset]);
-    let kernel = Kernel::new(site, move |call| {
-        let (result, indices) = (&mut *call.writes[0], &cast_slice(call.reads[1])[offsets[0]..]);
-        copy.run(call.cx, call.reads[0], result);
-        let outcome = match adds {
-            true => places.scatter_add(floats_mut(result), indices, floats(call.reads[2], offsets[1])),
-            false => places.scatter(size, result, indices, &call.reads[2][offsets[1] * size..]),
-        };
-        outcome.map_err(out_of_range)
+    let dtype = site.args[0].dtype;
+    let mode = match mode {
+        "update" => Combine::Update,
+        // The sum of `bool`s wraps, and a cast would not.
+        "add" if dtype == DType::Bool => return Ok(None),
+        "add" => Combine::Add,
+        "mul" => Combine::Multiply,
+        "mean" => Combine::Mean,
+        "min" => Combine::Min,
+        _ => Combine::Max,
+    };
+    // Floats are rounded to their own type after each update.
+    let [data, updates] = [&site.args[0], &site.args[2]].map(|value| match value.dtype {
+        _ if mode == Combine::Update || dtype.is_float() => value.clone(),
+        DType::Bool => cast(graph, value, DType::I32),
+        _ => widened(graph, value),
     });
-    Ok(Some(dense_result(graph, site, kernel, [source, indices, updates])))
+    let (copy, source) = copy_to(graph, &data, &View::dense(&data.shape));
+    let (indices, updates) = (wide_indices(graph, &site.args[1])?, graph.contiguous(&updates).at);
+    let (element, offsets) = (element(data.dtype), [indices.layout.offset, updates.layout.offset]);
+    let kernel = Kernel::new(site, move |call| {
+        let (indices, updates) =
+            (&cast_slice(call.reads[1])[offsets[0]..], &call.reads[2][offsets[1] * element.size()..]);
+        copy.run(call.cx, call.reads[0], call.writes[0]);
+        places.scatter(mode, element, call.writes[0], indices, updates).map_err(out_of_range)
+    });
+    let node = kernel.add(graph, [source, indices, updates], data.dtype, data.len());
+    let result = graph.dense(node, &data.shape);
+    Ok(Some(cast(graph, &result, dtype)))
 }
 
 /// With bounds that the program spells out, and that fit.

@@ -13,6 +13,7 @@ mod pool;
 mod record;
 mod resize;
 mod scan;
+mod sort;
 mod step;
 
 use smallvec::SmallVec;
@@ -56,6 +57,7 @@ const FAMILIES: &[Family] = &[
     pool::pool,
     resize::resize,
     scan::scan,
+    sort::sort,
     formula::quantised,
 ];
 

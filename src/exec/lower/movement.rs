@@ -53,6 +53,14 @@ pub fn movement(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
             let parts = ops::split_ranges(operation, x.shape[axis])?.into_iter();
             return Ok(Some(parts.map(|part| graph.slice(x, axis, part.start, 1, part.len())).collect()));
         }
+        _ if op == &ops::MESHGRID => {
+            let spread = |(number, vector): (usize, &Value)| {
+                let mut along: Shape = smallvec![1; shape.len()];
+                along[ops::grid_axis(operation, number, shape.len())] = vector.len();
+                graph.broadcast(&vector.reshaped(&along), shape)
+            };
+            return Ok(Some(site.args.iter().enumerate().map(spread).collect()));
+        }
         _ if op == &ops::TILE => {
             let counts = ops::tile_counts(operation, x.rank())?;
             let spread = |times: fn(usize) -> usize| -> Shape {

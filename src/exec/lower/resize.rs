@@ -28,19 +28,18 @@ pub fn resize(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
     if spatial.iter().any(|&position| resized[position].max(data.shape[position]) > MAX_TABLE_LEN) {
         return Ok(None);
     }
-    let tables = [0, 1].map(|axis| Vec::from_iter((0..resized[spatial[axis]]).map(|pixel| geometry.taps(axis, pixel))));
     let picks = matches!(geometry.interpolation, Interpolation::Nearest(_)) && data.dtype == *dtype && !is_gradient;
     let blends = matches!(dtype, DType::F16 | DType::BF16 | DType::F32) && data.dtype != DType::F64;
     if !picks && !blends {
         return Ok(None);
     }
 
+    let tables = [geometry.table(0, is_gradient)?, geometry.table(1, is_gradient)?];
     let mut image = if picks { data.clone() } else { cast(graph, &site.args[0], DType::F32) };
     // The columns have the shorter runs, so they are done while the image has the fewer rows.
     let axes = if shape[spatial[0]] > image.shape[spatial[0]] { [1, 0] } else { [0, 1] };
     for axis in axes {
-        let table = if is_gradient { transposed(&tables[axis], shape[spatial[axis]]) } else { tables[axis].clone() };
-        image = along_axis(graph, &image, spatial[axis], &table, picks);
+        image = along_axis(graph, &image, spatial[axis], &tables[axis], picks);
     }
     for (table, &position) in
         tables.iter().zip(spatial).filter(|(table, _)| !is_gradient && table.iter().any(Taps::is_empty))
@@ -54,15 +53,6 @@ pub fn resize(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
         image = apply(graph, Formula::Select, &operands);
     }
     Ok(Some(smallvec![cast(graph, &image, *dtype)]))
-}
-
-/// For each of `size` sources, the pixels that it is a part of.
-fn transposed(table: &[Taps], size: usize) -> Vec<Taps> {
-    let mut sources = vec![Taps::new(); size];
-    for (pixel, taps) in table.iter().enumerate() {
-        taps.iter().for_each(|&(source, weight)| sources[source].push((pixel, weight)));
-    }
-    sources
 }
 
 /// Blends the taps of each pixel along `axis`, or `picks` the first.

@@ -1,10 +1,9 @@
-//! Running sums and products of floats, in the order in which the operand is stored.
+//! Running sums and products, in the order in which the operand is stored.
 
 use irpass_kernels::scan::Scan;
 use smallvec::smallvec;
 
-use super::formula::cast;
-use super::step::{floats, floats_mut};
+use super::formula::{cast, element, widened};
 use super::{Kernel, Site, Values};
 use crate::exec::graph::{Graph, Key};
 use crate::ops;
@@ -13,19 +12,21 @@ use crate::tensor::DType;
 
 pub fn scan(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
     let (operation, (dtype, shape)) = (site.operation, &site.results[0]);
-    if ![&ops::CUMSUM, &ops::CUMPROD].contains(&operation.op) || *dtype != DType::F32 {
+    if ![&ops::CUMSUM, &ops::CUMPROD].contains(&operation.op) || *dtype == DType::Bool {
         return Ok(None);
     }
     let axis = ops::optional_axis(operation, shape.len())?.unwrap_or(0);
     let x = cast(graph, &site.args[0], *dtype).reshaped(shape);
+    let x = widened(graph, &x);
     let (order, sizes) = graph.around_axis(&x, axis);
     let scan = Scan { shape: sizes, multiplies: operation.op == &ops::CUMPROD, exclusive: operation.flag("exclusive") };
     let operand = graph.arranged(&x, &order);
-    let offset = operand.layout.offset;
+    let (start, element) = (operand.layout.offset * x.dtype.size(), element(x.dtype));
     let kernel = Kernel::new(site, move |call| {
-        scan.run(call.cx, floats(call.reads[0], offset), floats_mut(call.writes[0]));
+        scan.run(call.cx, element, &call.reads[0][start..], call.writes[0]);
         Ok(())
     });
-    let node = Kernel { key: Key::of((kernel.key, &order)), ..kernel }.add(graph, [operand], *dtype, x.len());
-    Ok(Some(smallvec![graph.stored_as(node, shape, &order)]))
+    let node = Kernel { key: Key::of((kernel.key, &order)), ..kernel }.add(graph, [operand], x.dtype, x.len());
+    let totals = graph.stored_as(node, shape, &order);
+    Ok(Some(smallvec![cast(graph, &totals, *dtype)]))
 }

@@ -159,3 +159,34 @@ impl IntConv {
         });
     }
 }
+
+/// The same sums a term at a time, for zero points so far from any byte that there is no [`ZeroPoint`] for them.
+/// `input` takes an offset and `weight` an offset and an output channel; each gives the value less its zero point.
+pub fn convolve_by_terms(
+    shape: &ConvShape,
+    input: &dyn Fn(usize) -> i32,
+    weight: &dyn Fn(usize, usize) -> i32,
+    output: &mut [i32],
+) {
+    let ConvShape { batch, groups, in_channels, out_channels, axes, weights } = *shape;
+    let (inputs, kernel) = (in_channels / groups, axes.map(|axis| axis.kernel));
+    for (at, sum) in output[..shape.output_len()].iter_mut().enumerate() {
+        let [image, steps @ .., channel] =
+            unravel(at, [batch, axes[0].output, axes[1].output, axes[2].output, out_channels]);
+        let first_input = channel / (out_channels / groups) * inputs;
+        *sum = 0;
+        for taps in (0..kernel.iter().product()).map(|tap| unravel(tap, kernel)) {
+            let pixel = (0..3).try_fold(image, |outer, i| {
+                let position =
+                    (steps[i] * axes[i].stride + taps[i] * axes[i].dilation).checked_sub(axes[i].pad_before)?;
+                (position < axes[i].input).then(|| outer * axes[i].input + position)
+            });
+            let Some(pixel) = pixel else { continue };
+            let start = channel * weights.output + (0..3).map(|i| taps[i] * weights.taps[i]).sum::<usize>();
+            for own in 0..inputs {
+                let value = input(pixel * in_channels + first_input + own);
+                *sum = sum.wrapping_add(value.wrapping_mul(weight(start + own * weights.input, channel)));
+            }
+        }
+    }
+}

@@ -13,7 +13,7 @@ mod weight_gradient;
 mod window;
 mod winograd;
 
-pub use integer::{Byte, IntConv, ZeroPoint};
+pub use integer::{Byte, IntConv, ZeroPoint, convolve_by_terms};
 pub use shape::{ConvAxis, ConvShape, WeightStrides};
 pub use weight_gradient::ConvWeightGradient;
 

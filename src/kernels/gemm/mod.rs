@@ -5,9 +5,9 @@
 
 pub(crate) mod block;
 mod dot;
-mod double;
 pub(crate) mod epilogue;
 pub(crate) mod pack;
+mod plain;
 mod shape;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -17,8 +17,8 @@ pub(crate) mod tile;
 
 use std::ops::Range;
 
-pub use double::gemm_f64;
 pub use epilogue::{Activation, Epilogue, Residual};
+pub use plain::{gemm_f64, gemm_i32, gemm_i64};
 pub use shape::{BatchAxis, GemmShape, Strides};
 
 use crate::pool::PARALLEL_CYCLES;

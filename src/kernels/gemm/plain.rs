@@ -1,7 +1,8 @@
-//! The `f64` product: plain loops over small tiles, which the compiler vectorises for each instruction set.
+//! Products of `f64` and of wide integers: plain loops over small tiles, which the compiler vectorises for each instruction set.
 
 use super::block::part;
 use super::shape::GemmShape;
+use crate::number::Number;
 use crate::pool::SharedMut;
 use crate::simd::Simd;
 use crate::{Context, dispatch};
@@ -12,10 +13,24 @@ const TASK_ROWS: usize = 144;
 const TASK_COLUMNS: usize = 128;
 const PASS_STEPS: usize = 256;
 
-type Tile = [[f64; TILE_COLUMNS]; TILE_ROWS];
+type Tile<T> = [[T; TILE_COLUMNS]; TILE_ROWS];
 
 /// Computes `c` from `a` and `b`. Panics if a slice is too short, or two results share an element.
 pub fn gemm_f64(cx: &Context, shape: &GemmShape, a: &[f64], b: &[f64], c: &mut [f64]) {
+    gemm(cx, shape, a, b, c);
+}
+
+/// As [`gemm_f64`], with sums that wrap around.
+pub fn gemm_i32(cx: &Context, shape: &GemmShape, a: &[i32], b: &[i32], c: &mut [i32]) {
+    gemm(cx, shape, a, b, c);
+}
+
+/// As [`gemm_i32`].
+pub fn gemm_i64(cx: &Context, shape: &GemmShape, a: &[i64], b: &[i64], c: &mut [i64]) {
+    gemm(cx, shape, a, b, c);
+}
+
+fn gemm<T: Number>(cx: &Context, shape: &GemmShape, a: &[T], b: &[T], c: &mut [T]) {
     let shape = shape.clone().simplified();
     let [a_len, b_len, c_len] = shape.extents();
     let (a, b, c) = (&a[..a_len], &b[..b_len], SharedMut::new(&mut c[..c_len]));
@@ -26,7 +41,7 @@ pub fn gemm_f64(cx: &Context, shape: &GemmShape, a: &[f64], b: &[f64], c: &mut [
         let starts = shape.starts(task / (row_parts * column_parts));
         let rows = part(task / column_parts % row_parts, TASK_ROWS, m);
         let columns = part(task % column_parts, TASK_COLUMNS, n);
-        let mut panel = [[0.0; TILE_COLUMNS]; PASS_STEPS];
+        let mut panel = [[T::ZERO; TILE_COLUMNS]; PASS_STEPS];
         for first in (0..k.max(1)).step_by(PASS_STEPS) {
             let panel = &mut panel[..PASS_STEPS.min(k - first)];
             for column in columns.clone().step_by(TILE_COLUMNS) {
@@ -46,7 +61,7 @@ pub fn gemm_f64(cx: &Context, shape: &GemmShape, a: &[f64], b: &[f64], c: &mut [
                             let at = starts.c + row * shape.c.row + column * shape.c.column;
                             // SAFETY: no two tasks have an output in common.
                             let output = unsafe { &mut c.slice(at..at + 1)[0] };
-                            *output = if first == 0 { sum } else { *output + sum };
+                            *output = if first == 0 { sum } else { output.plus(sum) };
                         }
                     }
                 }
@@ -56,17 +71,47 @@ pub fn gemm_f64(cx: &Context, shape: &GemmShape, a: &[f64], b: &[f64], c: &mut [
 }
 
 #[inline(always)]
-fn tile<S: Simd>(_: S, a: &[f64], a_rows: [usize; TILE_ROWS], a_step: usize, panel: &[[f64; TILE_COLUMNS]]) -> Tile {
+fn tile<S: Simd, T: Number>(
+    _: S,
+    a: &[T],
+    a_rows: [usize; TILE_ROWS],
+    a_step: usize,
+    panel: &[[T; TILE_COLUMNS]],
+) -> Tile<T> {
     assert!(panel.is_empty() || a_rows.iter().all(|start| start + (panel.len() - 1) * a_step < a.len()));
-    let mut sums = Tile::default();
+    let mut sums = [[T::ZERO; TILE_COLUMNS]; TILE_ROWS];
     for (step, weights) in panel.iter().enumerate() {
         for (sums, start) in sums.iter_mut().zip(a_rows) {
             // SAFETY: the last step of each row was checked.
             let value = unsafe { *a.get_unchecked(start + step * a_step) };
             for (sum, &weight) in sums.iter_mut().zip(weights) {
-                *sum = if S::FUSES { value.mul_add(weight, *sum) } else { value * weight + *sum };
+                *sum = if S::FUSES { value.fused(weight, *sum) } else { value.times(weight).plus(*sum) };
             }
         }
     }
     sums
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Random, contexts};
+
+    #[test]
+    fn integer_products_wrap_around() {
+        let mut random = Random(3);
+        for [m, n, k] in [[1, 1, 1], [0, 3, 2], [2, 3, 0], [7, 9, 300], [150, 131, 5]] {
+            let [a, b] =
+                [m * k, k * n].map(|len| Vec::from_iter((0..len).map(|_| random.below(1 << 30) as i64 * -99_991)));
+            let sum = |at: usize| (0..k).fold(0, |sum, l| a[at / n * k + l].times(b[at % n * k + l]).plus(sum));
+            let (expected, shape) = (Vec::from_iter((0..m * n).map(sum)), GemmShape::contiguous(m, n, k, false, true));
+            let narrow = |values: &[i64]| Vec::from_iter(values.iter().map(|&value| value as i32));
+            for cx in contexts() {
+                let (mut wide, mut short) = (vec![1; m * n], vec![1; m * n]);
+                gemm_i64(&cx, &shape, &a, &b, &mut wide);
+                gemm_i32(&cx, &shape, &narrow(&a), &narrow(&b), &mut short);
+                assert_eq!((wide, short), (expected.clone(), narrow(&expected)));
+            }
+        }
+    }
 }

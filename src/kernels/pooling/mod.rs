@@ -1,4 +1,6 @@
-//! Max and average pooling of `f32` images with the channels last, and their gradients.
+//! Max and average pooling of images with the channels last, and their gradients. The loops here are for `f32`.
+
+mod plain;
 
 use std::ops::Range;
 
@@ -62,7 +64,7 @@ struct Patch {
     start: usize,
     counts: [usize; 3],
     strides: [usize; 3],
-    divisor: f32,
+    divisor: f64,
 }
 
 impl Patch {
@@ -113,7 +115,7 @@ impl Pooling {
         let strides = std::array::from_fn(|i| steps[i].wrapping_mul(self.axes[i].dilation));
         width.windows.iter().enumerate().map(move |(column, x)| {
             let start = z.start * steps[0] + y.start * steps[1] + x.start * steps[2];
-            let divisor = z.divisor as f32 * y.divisor as f32 * x.divisor as f32;
+            let divisor = z.divisor as f64 * y.divisor as f64 * x.divisor as f64;
             let patch = Patch { start, counts: [z.count, y.count, x.count], strides, divisor };
             ((row * width.windows.len() + column) * self.channels, patch)
         })
@@ -255,7 +257,7 @@ impl Pooling {
         unsafe {
             for (i, vector) in gradients.iter_mut().enumerate() {
                 let whole = read(simd, gradient.add(i * S::LANES), count);
-                *vector = if is_max { whole } else { whole / simd.splat(patch.divisor) };
+                *vector = if is_max { whole } else { whole / simd.splat(patch.divisor as f32) };
             }
             if is_max {
                 tops = totals::<S, true, N>(simd, patch, from, count);
@@ -326,7 +328,7 @@ unsafe fn pool<S: Simd, const MAX: bool, const N: usize>(
     // SAFETY: the contract is the caller's own.
     unsafe {
         for (i, total) in totals::<S, MAX, N>(simd, patch, from, count).into_iter().enumerate() {
-            let result = if MAX { total } else { total / simd.splat(patch.divisor) };
+            let result = if MAX { total } else { total / simd.splat(patch.divisor as f32) };
             result.write_partial(to.add(i * S::LANES), count);
         }
     }

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::ir::{Attr, Dim, Dims, Operation, TensorType};
 use crate::ops::nn::layout::Layout;
 use crate::ops::nn::window::{checked_size, per_axis};
-use crate::support::{Result, ensure, error};
+use crate::support::{Result, ensure, error, try_vec};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interpolation {
@@ -139,6 +139,20 @@ impl<'a> Resize<'a> {
             "tf_crop_and_resize" => start * (from - 1.0) + x * (end - start) * (from - 1.0) / (to - 1.0),
             _ => (x + 0.5) * scale - 0.5,
         }
+    }
+
+    /// The taps of each pixel along a spatial axis of fixed size. For the gradient, the pixels of the result that
+    /// each one of the data is a part of.
+    pub fn table(&self, axis: usize, of_gradient: bool) -> Result<Vec<Taps>> {
+        let [from, to] = [&self.input, &self.output].map(|dims| dims[2 + axis].fixed().unwrap_or(1));
+        let mut table = try_vec(Taps::new(), if of_gradient { from } else { to })?;
+        for pixel in 0..to {
+            match self.taps(axis, pixel) {
+                taps if of_gradient => taps.iter().for_each(|&(source, weight)| table[source].push((pixel, weight))),
+                taps => table[pixel] = taps,
+            }
+        }
+        Ok(table)
     }
 
     /// What a pixel of the result is made of along a spatial axis of fixed size. Nothing, where it is extrapolated.

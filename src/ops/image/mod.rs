@@ -1,16 +1,15 @@
 //! Resizing images.
 
+mod evaluate;
 mod geometry;
 
 pub use geometry::{Interpolation, Resize, Taps};
 
+use self::evaluate::resize;
 use super::checks;
-use super::nn::layout::sizes;
-use super::nn::summand::{Summand, widened};
 use super::nn::{AVG_POOL2D, cut_planes};
-use crate::ir::{Attr, AttrKind, AttrSpec, Backward, Expr, Op, OpClass, OpDef, Operation, Site, TensorType, Ty};
-use crate::support::{Result, try_vec, try_with_capacity};
-use crate::tensor::{TensorMut, TensorView};
+use crate::ir::{Attr, AttrKind, AttrSpec, Backward, Expr, Op, OpClass, OpDef, Site, Ty};
+use crate::support::Result;
 
 pub(super) static FAMILY: &[Op] = &[&RESIZE2D, &RESIZE2D_GRAD, &UPSAMPLING, &UPSAMPLING_GRAD];
 
@@ -62,7 +61,7 @@ const fn resizing(name: &'static str, attrs: &'static [AttrSpec]) -> OpDef {
 }
 
 const fn resizing_grad(name: &'static str, attrs: &'static [AttrSpec]) -> OpDef {
-    OpDef::evaluated(name, 2, OpClass::Contraction, grad_type, spread)
+    OpDef::evaluated(name, 2, OpClass::Contraction, grad_type, resize)
         .attrs(attrs)
         .shape_only(&[1])
         .gradient(gradient)
@@ -85,68 +84,6 @@ fn grad_type(site: &Site) -> Result<Ty> {
         "the shapes of the gradient and of the resized image",
     )?;
     Ok(site.types[1].clone())
-}
-
-/// The geometry on data of this shape, and the taps of each row and of each column of the result.
-fn plan<'a>(operation: &'a Operation, data: TensorView) -> Result<(Resize<'a>, [Vec<Taps>; 2])> {
-    let dims = data.shape.iter().map(|&size| size.into()).collect();
-    let resize = Resize::of(operation, &TensorType { dims, dtype: data.dtype })?;
-    let table = |axis: usize| -> Result<Vec<Taps>> {
-        let pixels = sizes(&resize.output)[2 + axis];
-        let mut table = try_with_capacity(pixels)?;
-        table.extend((0..pixels).map(|pixel| resize.taps(axis, pixel)));
-        Ok(table)
-    };
-    let tables = [table(0)?, table(1)?];
-    Ok((resize, tables))
-}
-
-/// For each element of the result in canonical order, the elements of the data that it is made of, with weights.
-fn blends<'a>(
-    resize: &'a Resize<'a>,
-    [rows, columns]: &'a [Vec<Taps>; 2],
-) -> impl Iterator<Item = impl Iterator<Item = (usize, f64)>> {
-    let input = sizes(&resize.input);
-    let (height, width) = (input[2], input[3]);
-    let pixels = move |plane| rows.iter().flat_map(move |row| columns.iter().map(move |column| (plane, row, column)));
-    (0..input[0] * input[1]).flat_map(pixels).map(move |(plane, row, column)| {
-        row.iter().flat_map(move |&(y, a)| column.iter().map(move |&(x, b)| ((plane * height + y) * width + x, a * b)))
-    })
-}
-
-fn resize(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
-    let (data, output) = (inputs[0], &mut outputs[0]);
-    let (resize, tables) = plan(operation, data)?;
-    let extrapolates = tables.iter().flatten().any(Taps::is_empty);
-    if matches!(resize.interpolation, Interpolation::Nearest(_)) && !extrapolates && data.dtype == output.dtype {
-        return widened!(data.dtype, pick(&resize, &tables, data, output));
-    }
-    let values = resize.layout.load::<f64>(data)?;
-    let mut result = try_with_capacity(output.view().len())?;
-    for blend in blends(&resize, &tables) {
-        let value = blend.map(|(at, weight)| values[at] * weight).reduce(|a, b| a + b).unwrap_or(resize.extrapolation);
-        // Integers are truncated, so a value that should be whole must not fall just short.
-        let is_whole = !output.dtype.is_float() && (value - value.round()).abs() < 1e-9;
-        result.push(if is_whole { value.round() } else { value });
-    }
-    resize.layout.store(result, output)
-}
-
-/// Copies the nearest pixels, exactly even where they are large integers.
-fn pick<T: Summand>(resize: &Resize, tables: &[Vec<Taps>; 2], data: TensorView, output: &mut TensorMut) -> Result<()> {
-    let values = resize.layout.load::<T>(data)?;
-    let mut result = try_with_capacity(output.view().len())?;
-    result.extend(blends(resize, tables).flatten().map(|(at, _)| values[at]));
-    resize.layout.store(result, output)
-}
-
-fn spread(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
-    let (resize, tables) = plan(operation, inputs[1])?;
-    let mut result = try_vec(0.0, inputs[1].len())?;
-    for (grad, blend) in resize.layout.load::<f64>(inputs[0])?.into_iter().zip(blends(&resize, &tables)) {
-        blend.for_each(|(at, weight)| result[at] += grad * weight);
-    }
-    resize.layout.store(result, &mut outputs[0])
 }
 
 fn gradient<'e>(backward: &Backward<'_, 'e>, operand: usize) -> Option<Expr<'e>> {

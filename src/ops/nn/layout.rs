@@ -3,14 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
-use ndarray::ArrayViewD;
 use smallvec::SmallVec;
 
-use super::summand::Summand;
 use crate::ir::{Dim, Dims, Operation, Preset};
-use crate::ops::inverse_permutation;
-use crate::support::{Result, bail, ensure, error, try_with_capacity};
-use crate::tensor::{Shape, TensorMut, TensorView};
+use crate::support::{Result, bail, ensure, error};
+use crate::tensor::Shape;
 
 /// Where a tensor keeps each axis. The canonical order is batch, channels, space for data, and output channels, input
 /// channels, space for kernels.
@@ -149,29 +146,6 @@ impl Layout {
     pub fn order(&self) -> Shape {
         self.positions(0..self.axes.len())
     }
-
-    /// The elements of `tensor` in canonical order.
-    pub(in crate::ops) fn load<T: Summand>(&self, tensor: TensorView) -> Result<Vec<T>> {
-        permute(T::load(tensor)?, tensor.shape, &self.order())
-    }
-
-    /// Stores elements that are in canonical order.
-    pub(in crate::ops) fn store<T: Summand>(&self, values: Vec<T>, tensor: &mut TensorMut) -> Result<()> {
-        let order = self.order();
-        let shape: Shape = order.iter().map(|&position| tensor.shape[position]).collect();
-        T::store(permute(values, &shape, &inverse_permutation(&order))?, tensor);
-        Ok(())
-    }
-}
-
-fn permute<T: Copy>(values: Vec<T>, shape: &[usize], order: &[usize]) -> Result<Vec<T>> {
-    if order.is_sorted() {
-        return Ok(values);
-    }
-    let array = ArrayViewD::from_shape(shape, &values).map_err(|cause| error!(Internal, "{cause}"))?;
-    let mut permuted = try_with_capacity(values.len())?;
-    array.permuted_axes(order).iter().for_each(|&value| permuted.push(value));
-    Ok(permuted)
 }
 
 impl fmt::Display for Layout {

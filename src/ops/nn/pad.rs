@@ -8,7 +8,7 @@ use crate::ir::{
 };
 use crate::ops;
 use crate::support::{Result, ensure, error};
-use crate::tensor::{Tensor, TensorMut, TensorView};
+use crate::tensor::{DType, Tensor, TensorMut, TensorView};
 
 pub(in crate::ops) static FAMILY: &[Op] = &[&PAD, &MIRROR_PAD];
 
@@ -109,10 +109,8 @@ fn pad_type(site: &Site) -> Result<Ty> {
 
 fn evaluate(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
     let (data, output) = (inputs[0], &mut outputs[0]);
-    let value = match inputs.get(1) {
-        Some(value) if value.dtype.is_float() => Tensor::scalar(data.dtype, value.get_f64(0))?,
-        value => Tensor::from_i64(data.dtype, &[], &[value.map_or(0, |value| value.get_i64(0))])?,
-    };
+    let given = inputs.get(1).unwrap_or(&TensorView { dtype: DType::U8, shape: &[], bytes: &[0] });
+    let value = Tensor::filled(data.dtype, &[], |mut value| ops::compute::convert(given, &mut value))?;
     let job = Job { padding: Padding::of(operation)?, from: data.shape, to: output.shape, value: value.bytes() };
     job.fill(0, data.bytes, output.bytes);
     Ok(())

@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
+use irpass_kernels::Context;
+use irpass_kernels::gemm::{BatchAxis, GemmShape};
+
 use super::layout::sizes;
-use super::summand::{Summand, add_product, matrix, matrix_mut, widened};
+use super::summand::{Summand, load, store, summed_as};
 use super::{operand_tensor, product_dtype, stated_size};
 use crate::ir::{
     AttrKind, AttrSpec, Backward, Cut, Dim, Dims, Expr, Op, OpClass, OpDef, Operation, Site, TensorType, Ty,
 };
+use crate::ops::walk::Strided;
 use crate::ops::{checks, cuts};
 use crate::support::{Result, ensure, try_vec};
-use crate::tensor::{TensorMut, TensorView};
+use crate::tensor::{Shape, TensorMut, TensorView};
 
 pub(in crate::ops) static FAMILY: &[Op] = &[&DENSE, &MATMUL, &BATCH_MATMUL];
 
@@ -97,36 +101,25 @@ fn product_type(site: &Site) -> Result<Ty> {
 
 fn evaluate(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
     let product = Product::of(operation, &[Ty::of(inputs[0]), Ty::of(inputs[1])])?;
-    widened!(outputs[0].dtype, multiply(&product, inputs, &mut outputs[0]))
+    summed_as!(outputs[0].dtype, multiply(&product, inputs, &mut outputs[0]))
 }
 
 fn multiply<T: Summand>(product: &Product, inputs: &[TensorView], output: &mut TensorMut) -> Result<()> {
-    let (a, b) = (T::load(inputs[0])?, T::load(inputs[1])?);
-    let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|dim| dim.fixed().unwrap_or(0));
-    let (batch, a_batch, b_batch) = (sizes(&product.batch), sizes(&product.a_batch), sizes(&product.b_batch));
-    let operand = |values, number, (rows, columns), transposed| match transposed {
-        true => matrix(values, number, (columns, rows)).map(|stored| stored.reversed_axes()),
-        false => matrix(values, number, (rows, columns)),
-    };
-    let mut result = try_vec(T::ZERO, output.view().len())?;
-    for number in 0..batch.iter().product() {
-        let a = operand(&a, broadcast_source(number, &batch, &a_batch), (rows, depth), product.transpose_a)?;
-        let b = operand(&b, broadcast_source(number, &batch, &b_batch), (depth, columns), product.transpose_b)?;
-        add_product(&mut matrix_mut(&mut result, number, (rows, columns))?, a, b);
+    let as_stored = |shape: &[usize]| Shape::from_iter(0..shape.len());
+    let [a, b] = [0, 1].map(|operand| load::<T>(inputs[operand], &as_stored(inputs[operand].shape)));
+    let [m, k, n] = [product.rows, product.depth, product.columns].map(|dim| dim.fixed().unwrap_or(0));
+    let mut shape = GemmShape::contiguous(m, n, k, product.transpose_a, product.transpose_b);
+    let batch = sizes(&product.batch);
+    let [of_a, of_b, of_c] = [&product.a_batch, &product.b_batch, &product.batch]
+        .map(|own| Strided::broadcast(&sizes(own), batch.len()).strides);
+    for (axis, &len) in batch.iter().enumerate() {
+        let [a, b, c] = [(&of_a, m * k), (&of_b, k * n), (&of_c, m * n)].map(|(of, matrix)| of[axis] as usize * matrix);
+        shape.batch.push(BatchAxis { len, a, b, c });
     }
-    T::store(result, output);
+    let mut result = try_vec(T::default(), output.view().len())?;
+    T::PRODUCT(&Context::new(1), &shape, &a?, &b?, &mut result);
+    store(&result, &as_stored(output.shape), output);
     Ok(())
-}
-
-/// The element of `source` that broadcasting puts at `index` of `shape`.
-pub(in crate::ops) fn broadcast_source(mut index: usize, shape: &[usize], source: &[usize]) -> usize {
-    let (mut found, mut stride) = (0, 1);
-    for (&size, &source_size) in shape.iter().rev().zip(source.iter().rev()) {
-        found += index % source_size * stride;
-        index /= size;
-        stride *= source_size;
-    }
-    found
 }
 
 fn gradient<'e>(backward: &Backward<'_, 'e>, operand: usize) -> Option<Expr<'e>> {

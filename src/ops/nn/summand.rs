@@ -1,106 +1,89 @@
-//! The two domains in which products, convolutions and pools are evaluated, whatever their data type.
+//! The domains in which products, convolutions and pools are evaluated, whatever their data type.
 
-use std::num::Wrapping;
-use std::ops::AddAssign;
+use irpass_kernels::Context;
+use irpass_kernels::gemm::{GemmShape, gemm_f64, gemm_i32, gemm_i64};
 
-use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar};
+use crate::ops::compute::{Wide, run_buffer, runs};
+use crate::ops::walk::{Row, Strided, rows};
+use crate::support::{Result, try_with_capacity};
+use crate::tensor::{Shape, TensorMut, TensorView};
 
-use crate::support::{Result, error};
-use crate::tensor::{DType, TensorMut, TensorView};
+/// `f64` for floats. Sums of integers wrap, and so are right in every narrower type.
+pub trait Summand: Copy + Default + PartialOrd {
+    type Wide: Wide;
 
-pub type Integer = Wrapping<i64>;
+    /// The plain kernel of matrix products. Its own tests check it against loops.
+    const PRODUCT: fn(&Context, &GemmShape, &[Self], &[Self], &mut [Self]);
 
-/// `f64` for floats, and [`Integer`] for the rest. Sums that wrap at 64 bits are right in every narrower type.
-pub trait Summand: LinalgScalar + AddAssign + PartialOrd {
-    const ZERO: Self;
-    const ONE: Self;
+    fn from_wide(wide: Self::Wide) -> Self;
+    fn to_wide(self) -> Self::Wide;
 
-    fn load(tensor: TensorView) -> Result<Vec<Self>>;
-    fn store(values: Vec<Self>, tensor: &mut TensorMut);
-    /// The least finite value of `dtype`.
-    fn lowest(dtype: DType) -> Self;
-    /// Whether it wins a maximum over `other`. The first NaN beats everything.
-    fn beats(self, other: Self, dtype: DType) -> bool;
-    /// Integers round towards zero.
-    fn divided(self, count: f64, dtype: DType) -> Self;
+    fn plus(self, other: Self) -> Self {
+        Self::from_wide(self.to_wide().plus(other.to_wide()))
+    }
 }
 
-impl Summand for f64 {
-    const ZERO: Self = 0.0;
-    const ONE: Self = 1.0;
+macro_rules! summands {
+    ($($type:ty: $wide:ty, $product:ident;)*) => {$(
+        impl Summand for $type {
+            type Wide = $wide;
 
-    fn load(tensor: TensorView) -> Result<Vec<Self>> {
-        tensor.to_f64()
-    }
+            const PRODUCT: fn(&Context, &GemmShape, &[Self], &[Self], &mut [Self]) = $product;
 
-    fn store(values: Vec<Self>, tensor: &mut TensorMut) {
-        tensor.store_f64(&values);
-    }
+            fn from_wide(wide: $wide) -> Self {
+                wide as Self
+            }
 
-    fn lowest(dtype: DType) -> Self {
-        match dtype {
-            DType::F16 => half::f16::MIN.into(),
-            DType::BF16 => half::bf16::MIN.into(),
-            DType::F32 => f32::MIN.into(),
-            _ => f64::MIN,
+            fn to_wide(self) -> $wide {
+                self.into()
+            }
         }
-    }
-
-    fn beats(self, other: Self, _: DType) -> bool {
-        self > other || (self.is_nan() && !other.is_nan())
-    }
-
-    fn divided(self, count: f64, _: DType) -> Self {
-        self / count
-    }
+    )*};
 }
 
-impl Summand for Integer {
-    const ZERO: Self = Wrapping(0);
-    const ONE: Self = Wrapping(1);
-
-    fn load(tensor: TensorView) -> Result<Vec<Self>> {
-        Ok(tensor.to_i64()?.into_iter().map(Wrapping).collect())
-    }
-
-    fn store(values: Vec<Self>, tensor: &mut TensorMut) {
-        tensor.store_i64(&values.into_iter().map(|value| value.0).collect::<Vec<_>>());
-    }
-
-    fn lowest(dtype: DType) -> Self {
-        Wrapping(dtype.int_range().map_or(0, |(least, _)| least as i64))
-    }
-
-    fn beats(self, other: Self, dtype: DType) -> bool {
-        if dtype == DType::U64 { self.0 as u64 > other.0 as u64 } else { self > other }
-    }
-
-    fn divided(self, count: f64, dtype: DType) -> Self {
-        let count = (count as i64).max(1);
-        Wrapping(if dtype == DType::U64 { (self.0 as u64 / count as u64) as i64 } else { self.0 / count })
-    }
+summands! {
+    f64: f64, gemm_f64;
+    i64: i128, gemm_i64;
+    i32: i128, gemm_i32;
 }
 
-/// `widened!(dtype, function(args))` calls `function::<T>` with the domain of `dtype`.
-macro_rules! widened {
+/// `summed_as!(dtype, function(args))` calls `function::<T>` with the narrowest domain for products of `dtype`.
+macro_rules! summed_as {
     ($dtype:expr, $function:ident($($arg:expr),*)) => {
-        if $dtype.is_float() { $function::<f64>($($arg),*) } else { $function::<$crate::ops::nn::summand::Integer>($($arg),*) }
+        match $dtype {
+            dtype if dtype.is_float() => $function::<f64>($($arg),*),
+            dtype if dtype.size() == 8 => $function::<i64>($($arg),*),
+            _ => $function::<i32>($($arg),*),
+        }
     };
 }
 
-pub(crate) use widened;
+pub(crate) use summed_as;
 
-/// The matrix with this number in a row of matrices of one shape.
-pub fn matrix<T>(values: &[T], number: usize, shape: (usize, usize)) -> Result<ArrayView2<'_, T>> {
-    ArrayView2::from_shape(shape, &values[number * shape.0 * shape.1..]).map_err(|cause| error!(Internal, "{cause}"))
+/// Calls `visit` with each short run of a tensor of `shape` whose axes are walked in `order`.
+fn runs_in_order(shape: &[usize], order: &[usize], visit: &mut dyn FnMut(Row, usize)) {
+    let walked: Shape = order.iter().map(|&axis| shape[axis]).collect();
+    rows(&walked, [&Strided::dense(shape).permuted(order)], &mut |[row], len| {
+        runs(len, |offset, len| visit(row.skip(offset), len));
+    });
 }
 
-pub fn matrix_mut<T>(values: &mut [T], number: usize, shape: (usize, usize)) -> Result<ArrayViewMut2<'_, T>> {
-    let values = &mut values[number * shape.0 * shape.1..];
-    ArrayViewMut2::from_shape(shape, values).map_err(|cause| error!(Internal, "{cause}"))
+/// The elements of `tensor`, with its axes in `order`.
+pub fn load<T: Summand>(tensor: TensorView, order: &[usize]) -> Result<Vec<T>> {
+    let (mut values, mut buffer) = (try_with_capacity(tensor.len())?, run_buffer());
+    runs_in_order(tensor.shape, order, &mut |row, len| {
+        T::Wide::load(&tensor, row, &mut buffer[..len]);
+        values.extend(buffer[..len].iter().map(|&wide| T::from_wide(wide)));
+    });
+    Ok(values)
 }
 
-/// `sum += a b`
-pub fn add_product<T: Summand>(sum: &mut ArrayViewMut2<T>, a: ArrayView2<T>, b: ArrayView2<T>) {
-    ndarray::linalg::general_mat_mul(T::ONE, &a, &b, T::ONE, sum);
+/// The reverse of [`load`].
+pub fn store<T: Summand>(mut values: &[T], order: &[usize], tensor: &mut TensorMut) {
+    let mut buffer = run_buffer();
+    runs_in_order(tensor.shape, order, &mut |row, len| {
+        buffer.iter_mut().zip(&values[..len]).for_each(|(wide, value)| *wide = value.to_wide());
+        T::Wide::store(tensor, row, &buffer[..len]);
+        values = &values[len..];
+    });
 }

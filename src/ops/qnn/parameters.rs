@@ -98,6 +98,12 @@ impl<'a> Parameters<'a> {
         Ok(result)
     }
 
+    /// That of each element in turn, without end.
+    pub fn in_order(&self) -> impl Iterator<Item = Quantisation> {
+        let channels = self.scales.iter().cycle().zip(self.zero_points.iter().cycle());
+        channels.flat_map(|(&scale, &zero_point)| std::iter::repeat_n(Quantisation { scale, zero_point }, self.stride))
+    }
+
     pub fn at(&self, element: usize) -> Quantisation {
         let channel = element / self.stride;
         Quantisation {

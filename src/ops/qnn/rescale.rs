@@ -2,9 +2,10 @@
 
 use super::parameters::{self, Parameters};
 use super::{Quantisation, Requantiser};
-use crate::ir::{Dim, Operation, Site, TensorType, Ty};
+use crate::ir::{Operation, Site, TensorType, Ty};
 use crate::ops::checks;
-use crate::ops::nn::product::broadcast_source;
+use crate::ops::compute::{Wide, run_buffer, runs};
+use crate::ops::walk::Row;
 use crate::support::{Result, ensure, try_with_capacity};
 use crate::tensor::{TensorMut, TensorView};
 
@@ -30,8 +31,16 @@ pub fn requantize_type(site: &Site) -> Result<Ty> {
 pub fn requantize(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
     let from = Parameters::along(inputs[1], inputs[2], inputs[0].shape, operation.int("axis"))?;
     let (to, requantiser) = (Parameters::of_result(inputs[3], inputs[4])?, Requantiser::of(operation));
-    let values = inputs[0].to_i64()?.into_iter().enumerate();
-    saturate(values.map(|(element, value)| requantiser.apply(value as i32, from.at(element), to)), &mut outputs[0])
+    let (least, greatest) = outputs[0].dtype.int_range().unwrap_or_default();
+    let (mut from, mut buffer) = (from.in_order(), run_buffer::<i128>());
+    runs(inputs[0].len(), |offset, len| {
+        i128::load(&inputs[0], Row::dense(offset), &mut buffer[..len]);
+        for (value, from) in buffer[..len].iter_mut().zip(&mut from) {
+            *value = requantiser.apply(*value as i32, from, to).clamp(least as i32, greatest as i32).into();
+        }
+        i128::store(&mut outputs[0], Row::dense(offset), &buffer[..len]);
+    });
+    Ok(())
 }
 
 pub fn binary_type(site: &Site) -> Result<Ty> {
@@ -42,6 +51,17 @@ pub fn binary_type(site: &Site) -> Result<Ty> {
     parameters::check_along(site, 4, rhs, site.int("rhs_axis"))?;
     parameters::check_single(site.tensor(6)?, site.tensor(7)?)?;
     Ok(Ty::tensor(TensorType::broadcast(&lhs.dims, &rhs.dims)?, lhs.dtype))
+}
+
+/// The element of `source` that broadcasting puts at `index` of `shape`.
+fn broadcast_source(mut index: usize, shape: &[usize], source: &[usize]) -> usize {
+    let (mut found, mut stride) = (0, 1);
+    for (&size, &source_size) in shape.iter().rev().zip(source.iter().rev()) {
+        found += index % source_size * stride;
+        index /= size;
+        stride *= source_size;
+    }
+    found
 }
 
 /// An element with its quantisation.
@@ -87,20 +107,7 @@ pub fn concatenate_type(site: &Site) -> Result<Ty> {
     scales.iter().zip(zero_points).try_for_each(|(scale, zero_point)| parameters::check_single(scale, zero_point))?;
     parameters::check_single(site.tensor(3)?, site.tensor(4)?)?;
     parameters::check_quantised(parts[0].dtype)?;
-
-    let (axis, mut dims) = (parts[0].axis(site.int("axis"))?, parts[0].dims.clone());
-    for part in &parts[1..] {
-        checks::same_dtype(parts[0], part)?;
-        ensure!(part.rank() == dims.len(), Type, "the tensors differ in rank");
-        for (position, (dim, &other)) in dims.iter_mut().zip(&part.dims).enumerate() {
-            *dim = match (*dim, other) {
-                _ if position != axis => checks::agree(*dim, other, "the sizes along another axis")?,
-                (Dim::Fixed(a), Dim::Fixed(b)) => Dim::Fixed(a.saturating_add(b)),
-                _ => Dim::Unknown,
-            };
-        }
-    }
-    Ok(Ty::tensor(dims, parts[0].dtype))
+    crate::ops::join::concatenate_type(site)
 }
 
 pub fn concatenate(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {

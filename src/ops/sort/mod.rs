@@ -1,19 +1,19 @@
-//! Operators that order or search elements. Sorts are stable, and put NaN above every number.
+//! Operators that order elements. Sorts are stable, and put NaN above every number.
+
+mod order;
 
 use std::ops::Range;
 
 use super::checks::{at_most, same_type};
-use super::compute::{Wide, widened};
 use super::create::DTYPE;
 use super::cuts;
 use super::gather::added_along;
 use super::join::axis_of;
-use super::walk::lanes;
-use crate::ir::{AttrKind, AttrSpec, Backward, Cut, Dim, Expr, Op, OpClass, OpDef, Operation, Site, Ty};
-use crate::support::{Result, ensure, try_vec, try_with_capacity};
+use crate::ir::{AttrKind, AttrSpec, Backward, Cut, Expr, Op, OpClass, OpDef, Operation, Site, Ty};
+use crate::support::{Result, ensure};
 use crate::tensor::{DType, TensorMut, TensorView};
 
-pub(super) static FAMILY: &[Op] = &[&SORT, &ARGSORT, &TOPK, &ARGWHERE];
+pub(super) static FAMILY: &[Op] = &[&SORT, &ARGSORT, &TOPK];
 
 const AXIS: AttrSpec = AttrSpec::int("axis", -1);
 const SORTING: &[AttrSpec] = &[AXIS, AttrSpec::bool("is_ascend", true), DTYPE];
@@ -86,40 +86,13 @@ fn topk_type(site: &Site) -> Result<Ty> {
     })
 }
 
-/// Sorts each lane, and writes as many of its first values and indices as the outputs have room for.
 fn order(
     operation: &Operation,
     input: &TensorView,
-    mut values: Option<&mut TensorMut>,
-    mut indices: Option<&mut TensorMut>,
+    values: Option<&mut TensorMut>,
+    indices: Option<&mut TensorMut>,
 ) -> Result<()> {
-    let (axis, ascending) = (axis_of(operation, input.shape.len())?, operation.flag("is_ascend"));
-    let shape = values.as_ref().map(|to| to.shape).or(indices.as_ref().map(|to| to.shape)).unwrap_or(input.shape);
-    let (size, kept) = (input.shape[axis], shape[axis]);
-    widened!(input.dtype, W => {
-        let (mut keys, mut sorted) = (try_vec(W::default(), size)?, try_vec(W::default(), kept)?);
-        let mut ranking: Vec<i128> = try_with_capacity(size)?;
-        for (source, target) in lanes(input.shape, axis).zip(lanes(shape, axis)) {
-            W::load(input, source, &mut keys);
-            let before = |&a: &i128, &b: &i128| {
-                let (x, y) = (keys[a as usize], keys[b as usize]);
-                let order = x.partial_cmp(&y).unwrap_or_else(|| Wide::is_nan(x).cmp(&Wide::is_nan(y)));
-                (if ascending { order } else { order.reverse() }).then(a.cmp(&b))
-            };
-            ranking.clear();
-            ranking.extend(0..size as i128);
-            ranking.select_nth_unstable_by(kept - 1, before);
-            ranking[..kept].sort_unstable_by(before);
-            if let Some(values) = &mut values {
-                sorted.iter_mut().zip(&ranking).for_each(|(value, &index)| *value = keys[index as usize]);
-                W::store(values, target, &sorted);
-            }
-            if let Some(indices) = &mut indices {
-                i128::store(indices, target, &ranking[..kept]);
-            }
-        }
-    });
-    Ok(())
+    order::order(input, axis_of(operation, input.shape.len())?, operation.flag("is_ascend"), values, indices)
 }
 
 /// Sends the gradient of sorted values back to where they came from.
@@ -141,32 +114,4 @@ fn topk_gradient<'e>(b: &Backward<'_, 'e>, _: usize) -> Option<Expr<'e>> {
 fn across_lanes(site: &Site, axis: usize, range: Range<usize>) -> Option<Cut> {
     let sorted = axis_of(site, cuts::result_of(site)?.rank()).ok()?;
     (axis != sorted).then(|| cuts::along(site, &[Some(axis)], range))?
-}
-
-pub static ARGWHERE: OpDef = OpDef::evaluated("argwhere", 1, OpClass::Opaque, argwhere_type, argwhere)
-    .summary("The `int32` coordinates of the elements that are not zero, a row for each.")
-    .shape_from(&[0])
-    .zero_gradient();
-
-fn nonzero(tensor: TensorView<'_>) -> impl Iterator<Item = usize> {
-    (0..tensor.len()).filter(move |&at| tensor.get_f64(at) != 0.0)
-}
-
-fn argwhere_type(site: &Site) -> Result<Ty> {
-    let data = site.tensor(0)?;
-    let fits = data.dims.iter().all(|dim| i32::try_from(dim.fixed().unwrap_or(0)).is_ok());
-    ensure!(fits, Type, "the coordinates do not fit in int32");
-    let count = site.value(0).map_or(Dim::Unknown, |value| nonzero(value.view()).count().into());
-    Ok(Ty::tensor([count, data.rank().into()], DType::I32))
-}
-
-fn argwhere(_: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
-    let shape = inputs[0].shape;
-    for (row, mut at) in outputs[0].elements::<i32>().chunks_exact_mut(shape.len()).zip(nonzero(inputs[0])) {
-        for (coordinate, size) in row.iter_mut().zip(shape).rev() {
-            *coordinate = (at % size) as i32;
-            at /= size;
-        }
-    }
-    Ok(())
 }

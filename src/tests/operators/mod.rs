@@ -11,6 +11,7 @@ mod onnx;
 mod robustness;
 mod row;
 mod rows;
+mod shapes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

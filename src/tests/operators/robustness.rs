@@ -1,8 +1,10 @@
 //! Whatever a type rule lets through must evaluate, or fail with an error of its own.
 
+use super::executor::{check_close, check_executor};
 use super::row::FIXED;
 use super::{Call, for_each_row, run};
-use crate::ir::{Attr, AttrKind, Ty};
+use crate::exec::{Executable, Options, RunOptions};
+use crate::ir::{Attr, AttrKind, Builder, DataTypes, Module, Signature, Ty};
 use crate::ops;
 use crate::support::{ErrorCode, Result, ensure};
 use crate::tensor::{DType, Meter, Tensor};
@@ -17,9 +19,27 @@ fn orderly<T>(outcome: Result<T>) -> Result<()> {
     })
 }
 
+/// What the evaluator gives, the executor must too.
 fn evaluate(call: &Call) -> Result<()> {
-    let outcome = ops::evaluate(&call.operation, &call.types, &call.tensors, Some(&Meter::new(Some(1 << 16))));
-    orderly(outcome).map_err(|error| error.context(&call.operation))
+    let outcome = match ops::evaluate(&call.operation, &call.types, &call.tensors, Some(&Meter::new(Some(1 << 16)))) {
+        Ok((_, expected)) => execute(call).and_then(|found| {
+            found.iter().zip(&expected).try_for_each(|(found, expected)| check_close(found, expected))
+        }),
+        failure => orderly(failure),
+    };
+    outcome.map_err(|error| error.context(format_args!("{} on {:?}", call.operation, call.tensors)))
+}
+
+fn execute(call: &Call) -> Result<Vec<Tensor>> {
+    let mut builder = Builder::new(&DataTypes::default());
+    let params = call.types.iter().map(|ty| builder.param(None, ty.clone())).collect::<Result<Vec<_>>>()?;
+    let result = builder.emit(|emitter| {
+        emitter.apply(&call.operation, &Vec::from_iter(params.iter().map(|&param| emitter.expr(param)))).id
+    })?;
+    let mut module = Module::default();
+    module.set("main".into(), builder.finish(result, Signature::default())?.retain(|_| false));
+    let executable = Executable::new(&module, &Options { threads: 1, ..Options::default() })?;
+    Ok(executable.run(&call.tensors, &RunOptions::default())?.0)
 }
 
 #[test]
@@ -30,7 +50,12 @@ fn every_data_type_and_empty_shapes() {
             .map(|(from, to)| row.inputs(DType::F32, |size| if size == from { to } else { size }));
         let attempt =
             |inputs: &Vec<Tensor>| orderly(row.program(inputs, FIXED).and_then(|module| run(&module, inputs)));
-        in_each_dtype.iter().chain(&resized).try_for_each(attempt)
+        in_each_dtype.iter().chain(&resized).try_for_each(attempt)?;
+        let plain = row.inputs(DType::F32, |size| size);
+        let changed = resized.iter().filter(|inputs| **inputs != plain);
+        changed
+            .filter_map(|inputs| Some((row.program(inputs, FIXED).ok()?, inputs)))
+            .try_for_each(|(module, inputs)| check_executor(&module, inputs))
     });
 }
 

@@ -85,6 +85,7 @@ pub const ROWS: &[&str] = &[
     "argmax($f(2,3,4), axis=[0, 2])", "argmin($i2(2,5), axis=[1], select_last_index=True)",
     "variance($f(2,3), $f(2,1), axis=[1])", "variance($f(3,2,2), $f(2,1), axis=[0, 2], unbiased=True)",
     "collapse_sum_like($f(2,3,4), $f(3,1))", "collapse_sum_to($f(2,3,4), $v(3,1), shape=[3, 1])",
+    "collapse_sum_to($f(2,3,4), $v(3,1))",
     "cumsum($f(2,3), axis=0)", "cumsum($f(2,3), exclusive=True)",
     "cumprod($z(2,4), axis=1)", "cumprod($z(2,4), axis=-1, exclusive=True)", "cumprod($z(2,3))",
     "sort($f(3,4), axis=0)", "sort($f(3,4), is_ascend=False)", "argsort($i3(3,4))",

@@ -84,6 +84,9 @@ fn field_of_tuple(builder: &mut Builder, matched: &Match) -> Result<Option<NodeI
 /// A `sum`, where the types tell which axes were stretched.
 fn collapse(builder: &mut Builder, matched: &Match) -> Result<Option<NodeId>> {
     let is_to_shape = Function::op(builder, matched.root()) == Some(&ops::COLLAPSE_SUM_TO);
+    if is_to_shape && builder.ty(matched.root()).has_open_dims() {
+        return Ok(None);
+    }
     let like = if is_to_shape { matched.root() } else { matched["like"] };
     from_x(builder, matched, |x| x.sum_like(x.emitter.expr(like)))
 }

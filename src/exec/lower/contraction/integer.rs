@@ -1,9 +1,11 @@
-//! Products and convolutions of 8-bit integers, whose zero points the program spells out.
+//! Products and convolutions of 8-bit integers with zero points.
 
-use irpass_kernels::conv::{ConvAxis, ConvShape, IntConv, ZeroPoint};
+use bytemuck::{cast_slice, cast_slice_mut};
+use irpass_kernels::conv::{ConvAxis, ConvShape, IntConv, ZeroPoint, convolve_by_terms};
+use smallvec::SmallVec;
 
 use super::{convolution::flops_of, kernel};
-use crate::exec::graph::{Graph, Id, Kind, Operand, Value};
+use crate::exec::graph::{Graph, Id, Kind, Layout, Operand, Value};
 use crate::exec::lower::step::{floats, floats_mut};
 use crate::exec::lower::{Call, Site};
 use crate::tensor::DType;
@@ -18,52 +20,86 @@ pub fn product(graph: &mut Graph, site: &Site, [a, b]: [Value; 2]) -> Option<Id>
     convolution(graph, site, ConvShape::dense(a.len() / k, n, k), operands)
 }
 
-/// The zero points of the data (0) or of the weights (1): one, or one per channel.
-fn zero_points(graph: &Graph, site: &Site, operand: usize) -> Option<Vec<ZeroPoint>> {
-    let Some(Value { at, .. }) = site.args.get(2 + operand) else { return Some(vec![ZeroPoint::default()]) };
-    let Kind::Tensor(tensor) = &graph[at.node].kind else { return None };
-    let stride = at.layout.stride()?;
-    let element = |index: usize| tensor.view().get_f64(at.layout.offset.wrapping_add_signed(index as isize * stride));
-    let mut points: Vec<_> =
-        (0..at.layout.len()).map(|index| ZeroPoint::new(element(index) as i32)).collect::<Option<_>>()?;
-    if points.iter().all(|&point| point == points[0]) {
-        points.truncate(1);
+/// The zero points of the data (0) or of the weights (1), in a row: one, or one per channel.
+fn zero_points(graph: &mut Graph, site: &Site, operand: usize) -> Option<Operand> {
+    let Some(points) = site.args.get(2 + operand) else { return graph.splat(DType::I32, &[], 0.0).ok().map(|x| x.at) };
+    let is_spelt_uniform = matches!(&graph[points.at.node].kind, Kind::Tensor(all) if all.uniform_value().is_some());
+    if is_spelt_uniform || points.at.layout.is_uniform() {
+        return Some(Operand { node: points.at.node, layout: Layout::new(points.at.layout.offset, []) });
     }
-    Some(points)
+    Some(graph.contiguous(points).at)
+}
+
+/// Where an operand's elements lie in a call's buffer.
+#[derive(Clone, Copy)]
+struct Place {
+    offset: usize,
+    len: usize,
+    is_signed: bool,
+}
+
+impl Place {
+    fn of(graph: &Graph, Operand { node, layout }: &Operand) -> Self {
+        Self { offset: layout.offset, len: layout.len(), is_signed: graph[*node].dtype == DType::I8 }
+    }
+
+    fn points(self, buffer: &[u8]) -> &[i32] {
+        &cast_slice(buffer)[self.offset..][..self.len]
+    }
+
+    fn byte(self, buffer: &[u8], at: usize) -> i32 {
+        let byte = buffer[self.offset + at];
+        if self.is_signed { (byte as i8).into() } else { byte.into() }
+    }
 }
 
 pub fn convolution(graph: &mut Graph, site: &Site, shape: ConvShape, [data, weights]: [Operand; 2]) -> Option<Id> {
-    let [zero_point] = zero_points(graph, site, 0)?[..] else { return None };
-    let points = zero_points(graph, site, 1)?;
+    let data_point = zero_points(graph, site, 0).filter(|points| points.layout.len() == 1)?;
+    let weight_points = zero_points(graph, site, 1)?;
     let conv = IntConv::new(site.cx, &shape);
+    let packed = pack(graph, &conv, shape, [weights.clone(), weight_points.clone()]);
 
-    // The same for any batch and image, so that their plans share it.
-    let axes = shape.axes.map(|axis| ConvAxis { input: 0, output: 0, ..axis });
-    let recipe = ("pack", ConvShape { batch: 0, axes, ..shape }, points.clone());
-    let (plan, offset, is_signed) = (conv.clone(), weights.layout.offset, graph[weights.node].dtype == DType::I8);
-    let pack = move |call: Call| {
-        let (weights, packed) = (&call.reads[0][offset..], floats_mut(call.writes[0]));
-        match is_signed {
-            true => plan.pack(call.cx, bytemuck::cast_slice::<u8, i8>(weights), &points, packed),
-            false => plan.pack(call.cx, weights, &points, packed),
-        }
-    };
-    let packed = kernel(recipe, 0, 0, pack).add(graph, [weights], DType::F32, conv.packed_len());
-
-    let (scratch, offset, is_signed) = (conv.scratch_len(), data.layout.offset, graph[data.node].dtype == DType::I8);
+    let operands = [data, data_point, weights, weight_points, graph.whole(packed)];
+    let [data, data_point, weights, weight_points, _] = operands.each_ref().map(|operand| Place::of(graph, operand));
+    let scratch = conv.scratch_len();
     let run = move |call: Call| {
-        let (data, packed) = (&call.reads[0][offset..], floats(call.reads[1], 0));
-        let (output, scratch) = (bytemuck::cast_slice_mut(call.writes[0]), floats_mut(call.scratch));
-        match is_signed {
-            true => conv.run(call.cx, bytemuck::cast_slice::<u8, i8>(data), zero_point, packed, output, scratch),
-            false => conv.run(call.cx, data, zero_point, packed, output, scratch),
+        let (point, points) = (data_point.points(call.reads[1])[0], weight_points.points(call.reads[3]));
+        let (input, packed) = (&call.reads[0][data.offset..], floats(call.reads[4], 0));
+        let (output, scratch) = (cast_slice_mut(call.writes[0]), floats_mut(call.scratch));
+        match ZeroPoint::new(point).filter(|_| points.iter().all(|&point| ZeroPoint::new(point).is_some())) {
+            Some(point) if data.is_signed => {
+                conv.run(call.cx, cast_slice::<u8, i8>(input), point, packed, output, scratch)
+            }
+            Some(point) => conv.run(call.cx, input, point, packed, output, scratch),
+            None => convolve_by_terms(
+                &shape,
+                &|at| data.byte(call.reads[0], at).wrapping_sub(point),
+                &|at, channel| weights.byte(call.reads[2], at).wrapping_sub(points[channel % points.len()]),
+                output,
+            ),
         }
     };
-    let operands = [data, graph.whole(packed)];
-    Some(kernel((shape, zero_point), scratch, flops_of(&shape), run).add(
+    Some(kernel(("integer", shape), scratch, flops_of(&shape), run).add(
         graph,
         operands,
         DType::I32,
         shape.output_len(),
     ))
+}
+
+/// Of the weights and their zero points. Where one of those is out of the kernel's range, the node is never read.
+fn pack(graph: &mut Graph, conv: &IntConv, shape: ConvShape, operands: [Operand; 2]) -> Id {
+    // The same for any batch and image, so that their plans share it.
+    let axes = shape.axes.map(|axis| ConvAxis { input: 0, output: 0, ..axis });
+    let recipe = ("pack integers", ConvShape { batch: 0, axes, ..shape });
+    let (plan, [weights, points]) = (conv.clone(), operands.each_ref().map(|operand| Place::of(graph, operand)));
+    let work = move |call: Call| {
+        let points = points.points(call.reads[1]).iter().map(|&point| ZeroPoint::new(point).unwrap_or_default());
+        let (points, packed) = (SmallVec::<[_; 4]>::from_iter(points), floats_mut(call.writes[0]));
+        match &call.reads[0][weights.offset..] {
+            bytes if weights.is_signed => plan.pack(call.cx, cast_slice::<u8, i8>(bytes), &points, packed),
+            bytes => plan.pack(call.cx, bytes, &points, packed),
+        }
+    };
+    kernel(recipe, 0, 0, work).add(graph, operands, DType::F32, conv.packed_len())
 }

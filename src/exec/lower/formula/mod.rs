@@ -14,7 +14,7 @@ use irpass_kernels::fused::{self, Binary, Builder, Compare, Reduce, Unary};
 pub use elementwise::elementwise;
 pub use group::group;
 pub use quantised::quantised;
-pub use reduction::{mean, reduce, reduction};
+pub use reduction::{mean, reduce, reduction, widened};
 pub use step::step;
 
 use crate::exec::graph::{Graph, Kind, Operand, Value};
@@ -136,7 +136,7 @@ pub fn with_number(graph: &mut Graph, op: Binary, a: &Value, number: f64) -> Res
     Ok(binary(graph, op, a, &b))
 }
 
-fn element(dtype: DType) -> Element {
+pub fn element(dtype: DType) -> Element {
     match dtype {
         DType::Bool => Element::Bool,
         DType::I8 => Element::I8,

@@ -51,7 +51,7 @@ pub fn reduction(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
 }
 
 /// `x` in the type that kernels compute it in.
-fn widened(graph: &mut Graph, x: &Value) -> Value {
+pub fn widened(graph: &mut Graph, x: &Value) -> Value {
     let working = super::element(x.dtype).working();
     cast(graph, x, DType::ALL.into_iter().find(|&dtype| super::element(dtype) == working).unwrap_or(x.dtype))
 }

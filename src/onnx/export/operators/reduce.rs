@@ -109,7 +109,10 @@ fn locate<'w>(c: &Call<'_, 'w>, op: &'static str) -> Result<Value<'w>> {
 /// Each axis is split into what is summed and what is kept, which serves whether an open size turns out to be 1 or not.
 fn collapse<'w>(c: &Call<'_, 'w>) -> Result<Value<'w>> {
     let (x, dims, target) = (c.args[0], c.dims(0), &c.output().dims);
-    let (added, kept) = (dims.len() - target.len(), c.args[1].sizes(target));
+    let (added, writer) = (dims.len() - target.len(), c.writer);
+    let listed = |axis: usize| c.args[1].cast(I64).slice(0, writer.size(axis), writer.size(axis + 1));
+    let is_listed = c.op == &COLLAPSE_SUM_TO && c.attr("shape").is_none();
+    let kept = if is_listed { (0..target.len()).map(listed).collect() } else { c.args[1].sizes(target) };
     let (mut shape, mut summed) = (Vec::new(), Vec::new());
     for (axis, size) in c.sizes(0).into_iter().enumerate() {
         match axis.checked_sub(added).map(|own| (target[own], kept[own])) {

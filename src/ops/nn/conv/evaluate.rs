@@ -1,10 +1,13 @@
 //! Convolutions as matrix products. The patches of an image are a matrix with a row for each channel and tap, and a
 //! column for each step of the window. For each sample and group, features = kernel * patches.
 
+use irpass_kernels::Context;
+use irpass_kernels::gemm::GemmShape;
+
 use super::{Convolution, Role};
 use crate::ir::{Operation, Ty};
 use crate::ops::nn::layout::sizes;
-use crate::ops::nn::summand::{Summand, add_product, matrix, matrix_mut, widened};
+use crate::ops::nn::summand::{Summand, load, store, summed_as};
 use crate::support::{Result, try_vec, try_with_capacity};
 use crate::tensor::{TensorMut, TensorView};
 
@@ -17,13 +20,13 @@ pub fn evaluate(operation: &Operation, inputs: &[TensorView], outputs: &mut [Ten
         return Ok(());
     }
     let convolution = Convolution::of(operation, &[Ty::of(inputs[0]), Ty::of(inputs[1])])?;
-    widened!(outputs[0].dtype, convolve(&convolution, inputs, &mut outputs[0]))
+    summed_as!(outputs[0].dtype, convolve(&convolution, inputs, &mut outputs[0]))
 }
 
 fn convolve<T: Summand>(convolution: &Convolution, inputs: &[TensorView], output: &mut TensorMut) -> Result<()> {
-    let [first, second, result] = convolution.in_call_order().map(|side| &side.layout);
-    let (first, second) = (first.load::<T>(inputs[0])?, second.load::<T>(inputs[1])?);
-    let mut sums = try_vec(T::ZERO, output.view().len())?;
+    let [first, second, result] = convolution.in_call_order().map(|side| side.layout.order());
+    let (first, second) = (load::<T>(inputs[0], &first)?, load::<T>(inputs[1], &second)?);
+    let mut sums = try_vec(T::default(), output.view().len())?;
 
     let (image, kernel) = (sizes(&convolution.image.dims), sizes(&convolution.kernel.dims));
     let groups = convolution.groups;
@@ -31,33 +34,36 @@ fn convolve<T: Summand>(convolution: &Convolution, inputs: &[TensorView], output
     let (filters, depth) = (kernel[0] / groups, kernel[1..].iter().product::<usize>());
     let steps: usize = sizes(&convolution.features.dims[2..]).iter().product();
     let sources = sources(convolution)?;
-    let mut patches = try_vec(T::ZERO, depth.saturating_mul(steps))?;
+    let mut patches = try_vec(T::default(), depth.saturating_mul(steps))?;
 
+    let (cx, kernel_len, features_len) = (Context::new(1), filters * depth, filters * steps);
+    let shape = match convolution.role {
+        Role::Forward => GemmShape::contiguous(filters, steps, depth, false, false),
+        Role::Transposed => GemmShape::contiguous(depth, steps, filters, true, false),
+        Role::Weights => GemmShape::contiguous(filters, depth, steps, false, true),
+    };
+    let mut of_sample = try_vec(T::default(), if convolution.role == Role::Weights { kernel_len } else { 0 })?;
     for part in 0..image[0] * groups {
-        let (group, channels) = (part % groups, part * kernel[1] * plane..(part + 1) * kernel[1] * plane);
+        let channels = part * kernel[1] * plane..(part + 1) * kernel[1] * plane;
+        let (kernel, features) = (part % groups * kernel_len, part * features_len);
         match convolution.role {
             Role::Forward => {
                 gather(&first[channels], plane, &sources, &mut patches);
-                let (kernel, patches) =
-                    (matrix(&second, group, (filters, depth))?, matrix(&patches, 0, (depth, steps))?);
-                add_product(&mut matrix_mut(&mut sums, part, (filters, steps))?, kernel, patches);
+                T::PRODUCT(&cx, &shape, &second[kernel..], &patches, &mut sums[features..]);
             }
             Role::Transposed => {
-                patches.fill(T::ZERO);
-                let (kernel, features) =
-                    (matrix(&second, group, (filters, depth))?, matrix(&first, part, (filters, steps))?);
-                add_product(&mut matrix_mut(&mut patches, 0, (depth, steps))?, kernel.t(), features);
+                T::PRODUCT(&cx, &shape, &second[kernel..], &first[features..], &mut patches);
                 scatter(&patches, &sources, plane, &mut sums[channels]);
             }
             Role::Weights => {
                 gather(&second[channels], plane, &sources, &mut patches);
-                let (features, patches) =
-                    (matrix(&first, part, (filters, steps))?, matrix(&patches, 0, (depth, steps))?);
-                add_product(&mut matrix_mut(&mut sums, group, (filters, depth))?, features, patches.t());
+                T::PRODUCT(&cx, &shape, &first[features..], &patches, &mut of_sample);
+                sums[kernel..].iter_mut().zip(&of_sample).for_each(|(sum, &term)| *sum = sum.plus(term));
             }
         }
     }
-    result.store(sums, output)
+    store(&sums, &result, output);
+    Ok(())
 }
 
 /// The element of one channel under each tap at each step, tap by tap.
@@ -85,7 +91,7 @@ fn sources(convolution: &Convolution) -> Result<Vec<usize>> {
 fn gather<T: Summand>(channels: &[T], plane: usize, sources: &[usize], patches: &mut [T]) {
     for (channel, rows) in channels.chunks(plane).zip(patches.chunks_mut(sources.len())) {
         for (patch, &source) in rows.iter_mut().zip(sources) {
-            *patch = if source == PADDING { T::ZERO } else { channel[source] };
+            *patch = if source == PADDING { T::default() } else { channel[source] };
         }
     }
 }
@@ -94,7 +100,7 @@ fn scatter<T: Summand>(patches: &[T], sources: &[usize], plane: usize, channels:
     for (channel, rows) in channels.chunks_mut(plane).zip(patches.chunks(sources.len())) {
         for (&patch, &source) in rows.iter().zip(sources) {
             if source != PADDING {
-                channel[source] += patch;
+                channel[source] = channel[source].plus(patch);
             }
         }
     }

@@ -10,6 +10,7 @@ mod gradient;
 
 use std::ops::Range;
 
+pub use evaluate::least_finite;
 pub use geometry::Pooling;
 
 use self::evaluate::{average, maximum, scatter_average, scatter_maximum};
@@ -17,10 +18,9 @@ use self::gradient::gradient;
 use super::layout::Layout;
 use super::window::{Window, with_one_row};
 use super::{cut_planes, numbers};
-use crate::ir::{Application, AttrKind, AttrSpec, Cut, Expr, Op, OpClass, OpDef, Operation, Site, Ty};
+use crate::ir::{Application, AttrKind, AttrSpec, Cut, Evaluation, Expr, Op, OpClass, OpDef, Site, Ty};
 use crate::ops::{checks, cuts};
 use crate::support::Result;
-use crate::tensor::{TensorMut, TensorView};
 
 pub(in crate::ops) static FAMILY: &[Op] = &[
     &MAX_POOL1D,
@@ -136,8 +136,6 @@ const fn max_attrs(ones: &'static [i64], zeros: &'static [i64], layout: &'static
 const fn avg_attrs([size, strides, dilation, padding, layout, out_layout, ceil_mode]: [AttrSpec; 7]) -> [AttrSpec; 8] {
     [size, strides, dilation, padding, layout, out_layout, ceil_mode, AttrSpec::bool("count_include_pad", false)]
 }
-
-type Evaluation = fn(&Operation, &[TensorView], &mut [TensorMut]) -> Result<()>;
 
 const fn pool(name: &'static str, attrs: &'static [AttrSpec], by: Evaluation) -> OpDef {
     OpDef::evaluated(name, 1, OpClass::Contraction, pool_type, by).attrs(attrs).gradient(gradient).cut(cut)
