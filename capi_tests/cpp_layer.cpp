@@ -198,6 +198,25 @@ static void patterns_and_rules() {
   CHECK(captured.use_count() == 1);
 }
 
+static void what_a_callback_was_lent_ends() {
+  Module module = of_pair("exp(%x)");
+  std::optional<Match> match;
+  Expr kept, old;
+  rewrite(module, Rules().add_rule("r", "exp(?x)", [&](const Match& m) { return match = m, kept = m["x"], Expr(); }));
+  FAILS(argument, "has returned", kept + 1);
+  FAILS(argument, "has returned", match->roots());
+  find(module, Pattern("_").where([&](const Expr& e) { return kept = e, true; }));
+  FAILS(argument, "has returned", kept.type());
+
+  // A mutator's expressions last from one visit to the next, and the old ones as long as their module.
+  Module squared = mutate(of_pair("exp(%x)"), [&](const Visit& at) {
+    old = at.expr;
+    return at.expr.is_op("exp") ? kept * kept : kept = at.builder.param("x", at.expr.type());
+  });
+  CHECK(run(squared) == Floats{1, 4} && old.is_op("exp"));
+  FAILS(argument, "has returned", kept.builder().scalar(1));
+}
+
 static void kernels_and_back_ends() {
   Module module = partition(of_pair("(%x + 10f) * (%x + 20f)"), Rules().add_pattern("shift", "add(_, const)"));
   auto filling = [](float value) {
@@ -313,6 +332,7 @@ int main() {
   joining_modules();
   modules_and_pipelines();
   patterns_and_rules();
+  what_a_callback_was_lent_ends();
   kernels_and_back_ends();
   running_and_training();
   extending();

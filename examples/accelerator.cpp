@@ -7,8 +7,7 @@
 
 using namespace irpass;
 
-// ---- The device
-// -------------------------------------------------------------------------------------------------------
+// ---- The device -----------------------------------------------------------------------------------------------------
 
 // One instruction. It reads and writes numbered buffers, in NCHW.
 struct Layer {
@@ -57,8 +56,7 @@ void execute(const Layer& layer, Buffers& buffers) {
   layers_run++;
 }
 
-// ---- The compiler
-// -----------------------------------------------------------------------------------------------------
+// ---- The compiler ---------------------------------------------------------------------------------------------------
 
 // All that the device can do, and so all that it is given: square filters, one stride, and a bias for each channel.
 const char* const layer_pattern = R"(

@@ -3,7 +3,7 @@
 // Errors     Failures throw `irpass::Error`. What a callback throws comes out of the call that ran it.
 // Ownership  Every class frees what it holds. Copies are cheap and refer to the same thing, and an `Expr` or a
 //            `Function` keeps its module or builder alive. What a callback is given ends with the callback, except for
-//            types, attributes and modules.
+//            types, attributes and modules. An `Expr`, a `Builder` or a `Match` that is kept for longer throws.
 // Threads    As in irpass.h: all but `Builder`, `Trainer` and changes to `Rules` may be shared.
 // Linking    All calls go through the table of `irpass_get_api`. A plugin, or a host that uses `dlopen`, defines
 //            `IRPASS_NO_LINK` in every file and gives the table to `irpass::use_api` first.

@@ -23,12 +23,19 @@ struct Arm {
 
 // Builds one global function after another. A call that does not type-check throws, and building can go on. Where an
 // exception leaves a branch or a local function, the global cannot be defined any more: `discard` it.
-class Builder : public detail::Handle<irpass_builder> {
+class Builder {
  public:
-  Builder() : Handle(detail::make(api().builder_free, api().builder_new, nullptr)) {}
+  Builder() : home_{nullptr, detail::make(api().builder_free, api().builder_new, nullptr)} {}
   // Starts with the functions and data types of `base`.
-  explicit Builder(const Module& base) : Handle(detail::make(api().builder_free, api().builder_new, base.raw())) {}
-  explicit Builder(std::shared_ptr<irpass_builder> handle) : Handle(std::move(handle)) {}
+  explicit Builder(const Module& base)
+      : home_{nullptr, detail::make(api().builder_free, api().builder_new, base.raw())} {}
+  explicit Builder(detail::Home home) : home_(std::move(home)) {}
+
+  // For calls into irpass.h. It stays this object's.
+  irpass_builder* raw() const {
+    home_.check_alive();
+    return home_.builder.get();
+  }
 
   // Makes all that was built since the last such call the global `name`.
   void define(const std::string& name, const Expr& result, const Signature& signature = {}) const {
@@ -126,7 +133,7 @@ class Builder : public detail::Handle<irpass_builder> {
       std::vector<irpass_expr> bound;
       irpass_case left = to_c(arm.left, lists, bound);
       step(api().build_begin_arm, &left, bound.data(), bound.size());
-      step(api().build_end_arm, arm.body(detail::from_c(home(), bound.data(), bound.size())).raw());
+      step(api().build_end_arm, arm.body(detail::from_c(home_, bound.data(), bound.size())).raw());
     }
     return build(api().build_end_match, partial);
   }
@@ -140,8 +147,6 @@ class Builder : public detail::Handle<irpass_builder> {
   void set_place(const Place& place) const {
     step(api().build_place, detail::or_null(place.file), place.line, place.column);
   }
-
-  detail::Home home() const { return {nullptr, handle_}; }
 
  private:
   class RawSignature {
@@ -181,13 +186,15 @@ class Builder : public detail::Handle<irpass_builder> {
   Expr build(Call entry, Args... args) const {
     irpass_expr expr = entry(raw(), args...);
     check(api().builder_take_error(raw()));
-    return {home(), expr};
+    return {home_, expr};
   }
+
+  detail::Home home_;
 };
 
 inline Builder Expr::builder() const {
   if (!home_.builder) throw Error(Code::argument, "only an expression of a builder or a rewrite can be built upon");
-  return Builder(home_.builder);
+  return Builder(home_);
 }
 
 inline Expr Expr::operator[](size_t field) const { return builder().field(*this, field); }
@@ -231,7 +238,7 @@ inline Expr operator/(double a, const Expr& b) { return detail::scalar_like(b, a
 
 // One expression that a mutator is asked about.
 struct Visit {
-  // Builds the new function.
+  // Builds the new function. It and its expressions last until the last visit in that function.
   Builder builder;
   // The old function, and the expression in it.
   Function function;
@@ -245,15 +252,20 @@ using Mutator = std::function<Expr(const Visit&)>;
 
 // Builds the global `name` again, or with "" every global, asking `mutator` once about each expression.
 inline Module mutate(const Module& module, Mutator mutator, const std::string& name = "") {
-  auto visit = [](void* user, const irpass_visit* raw, irpass_expr* replacement) {
-    return guard([&] {
-      Builder builder(detail::borrow(raw->builder));
-      Function function(detail::borrow(raw->function));
-      auto operands = detail::from_c(builder.home(), raw->operands, raw->operand_count);
-      *replacement = (*static_cast<Mutator*>(user))({builder, function, {function.home(), raw->expr}, operands}).raw();
-    });
+  std::optional<Function> old;
+  std::optional<detail::Loan> loan;
+  auto ask = [&](const irpass_visit& at) {
+    if (!old || old->raw() != at.function) {
+      old = module.function(api().function_global(at.function)->name);
+      loan.emplace();
+    }
+    detail::Home home = loan->of(at.builder);
+    return mutator({Builder(home), *old, {old->home(), at.expr}, detail::from_c(home, at.operands, at.operand_count)});
   };
-  return Module::from_call(api().module_mutate, module.raw(), detail::or_null(name), +visit, &mutator);
+  auto visit = [](void* user, const irpass_visit* at, irpass_expr* replacement) {
+    return guard([&] { *replacement = (*static_cast<decltype(ask)*>(user))(*at).raw(); });
+  };
+  return Module::from_call(api().module_mutate, module.raw(), detail::or_null(name), +visit, &ask);
 }
 
 }  // namespace irpass

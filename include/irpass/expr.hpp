@@ -72,8 +72,31 @@ inline Case from_c(const irpass_case& left) {
 struct Home {
   std::shared_ptr<const irpass_function> finished;
   std::shared_ptr<irpass_builder> builder;
+  // Null, unless a `Loan` gave this.
+  std::shared_ptr<const bool> ended = nullptr;
 
-  const irpass_function* function() const { return builder ? api().builder_function(builder.get()) : finished.get(); }
+  void check_alive() const {
+    if (ended && *ended) throw Error(Code::argument, "this came from a callback that has returned");
+  }
+  const irpass_function* function() const {
+    check_alive();
+    return builder ? api().builder_function(builder.get()) : finished.get();
+  }
+};
+
+// Makes homes of what a callback is lent. Once it has ended, whatever was kept from them throws.
+class Loan {
+ public:
+  Loan() = default;
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() { *ended_ = true; }
+
+  Home of(const irpass_function* function) const { return {borrow(function), nullptr, ended_}; }
+  Home of(irpass_builder* builder) const { return {nullptr, borrow(builder), ended_}; }
+
+ private:
+  std::shared_ptr<bool> ended_ = std::make_shared<bool>(false);
 };
 
 }  // namespace detail

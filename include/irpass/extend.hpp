@@ -92,14 +92,16 @@ inline irpass_error* call_op_kernel(void* def, const irpass_kernel_call* call) {
 
 inline irpass_error* call_expand(void* def, const irpass_expansion* use, irpass_expr* result) {
   return guard([&] {
-    auto operands = from_c({nullptr, borrow(use->builder)}, use->operands, use->operand_count);
+    Loan loan;
+    auto operands = from_c(loan.of(use->builder), use->operands, use->operand_count);
     *result = static_cast<OpDef*>(def)->expand(operands, attrs_of(*use)).raw();
   });
 }
 
 inline irpass_error* call_gradient_rule(void* rule, const irpass_backward* use, irpass_expr* gradient) {
   return guard([&] {
-    Home home{nullptr, borrow(use->builder)};
+    Loan loan;
+    Home home = loan.of(use->builder);
     Backward backward{from_c(home, use->operands, use->operand_count), attrs_of(*use), Expr(home, use->result),
                       Expr(home, use->result_gradient), use->operand};
     *gradient = (*static_cast<GradientRule*>(rule))(backward).raw();

@@ -12,13 +12,16 @@ class Match {
   Match(detail::Home home, std::shared_ptr<const irpass_match> match)
       : home_(std::move(home)), match_(std::move(match)) {}
 
-  const irpass_match* raw() const { return match_.get(); }
+  const irpass_match* raw() const {
+    home_.check_alive();
+    return match_.get();
+  }
   // In the result of `find`, the global that holds the match.
-  std::string global() const { return detail::text(match_->global); }
-  std::vector<Expr> roots() const { return detail::from_c(home_, match_->roots, match_->root_count); }
+  std::string global() const { return detail::text(raw()->global); }
+  std::vector<Expr> roots() const { return detail::from_c(home_, raw()->roots, raw()->root_count); }
   Expr root() const { return roots().at(0); }
   // The calls, tuples, fields and constants that the pattern spells out.
-  std::vector<Expr> exprs() const { return detail::from_c(home_, match_->exprs, match_->expr_count); }
+  std::vector<Expr> exprs() const { return detail::from_c(home_, raw()->exprs, raw()->expr_count); }
   // In a rewrite, what builds the replacement.
   Builder builder() const { return root().builder(); }
 
@@ -56,8 +59,9 @@ namespace detail {
 
 inline irpass_error* call_predicate(void* user, const irpass_candidate* candidate, bool* accept) {
   return guard([&] {
-    *accept = (*static_cast<Predicate*>(user))({{borrow(candidate->function), nullptr}, candidate->expr},
-                                               {{borrow(candidate->searched), nullptr}, borrow(candidate->so_far)});
+    Loan loan;
+    *accept = (*static_cast<Predicate*>(user))({loan.of(candidate->function), candidate->expr},
+                                               {loan.of(candidate->searched), borrow(candidate->so_far)});
   });
 }
 

@@ -34,7 +34,8 @@ class Rules : public detail::Handle<irpass_rules> {
   Rules& add_rule(const std::string& name, const Pattern& pattern, Rewriter rewriter) {
     auto call = [](void* user, const irpass_rewrite_call* raw, irpass_expr* replacement) {
       return guard([&] {
-        Match match({nullptr, detail::borrow(raw->builder)}, detail::borrow(raw->matched));
+        detail::Loan loan;
+        Match match(loan.of(raw->builder), detail::borrow(raw->matched));
         *replacement = (*static_cast<Rewriter*>(user))(match).raw();
       });
     };

@@ -51,6 +51,20 @@ def test_rules_may_decline_and_end_with_their_set() -> None:
     assert alive() is None
 
 
+def test_a_mutators_expressions_last_from_one_visit_to_the_next() -> None:
+    made: list[Expr] = []
+    old: list[Expr] = []
+
+    def square(at: irpass.Visit) -> Expr:
+        old.append(at.expr)
+        made.append(at.builder.param("x", at.expr.type) if at.expr.kind == "param" else made[0] * made[0])
+        return made[-1]
+
+    assert run(of_pair("exp(%x)").mutate(square)) == [1, 4] and old[-1].symbol == "exp"
+    with pytest.raises(Error, match="has returned"):
+        made[0] * 2
+
+
 def test_offloading_to_a_back_end() -> None:
     rules = Rules()
     rules.add_pattern("shift", "add(_, ?by @ const)")

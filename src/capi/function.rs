@@ -144,7 +144,9 @@ impl irpass_function {
     }
 
     fn of_module(&self) -> Result<&Finished> {
-        let Graph::Finished(finished) = &self.graph else { bail!(Argument, "the function is still being built") };
+        let Graph::Finished(finished) = &self.graph else {
+            bail!(Argument, "this needs the function of a module, not that of a builder or a callback")
+        };
         Ok(finished)
     }
 }

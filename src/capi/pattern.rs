@@ -223,7 +223,7 @@ pub extern "C" fn irpass_pattern_with_type(
     ty: Ref<irpass_type>,
     out: Out<Own<irpass_pattern>>,
 ) -> Status {
-    make(out, || Ok(Form::Typed(part(inner, "inner")?, TypePattern::Is(ty.get("ty")?.clone()))))
+    make(out, || Ok(Form::Typed(part(inner, "inner")?, TypePattern::Is(ty.get("type")?.clone()))))
 }
 
 /// As `irpass_pattern_with_type`, for a type that is written as in a pattern: `?T`, `Tensor[(?n, 32), _]`.
@@ -233,7 +233,7 @@ pub extern "C" fn irpass_pattern_with_type_like(
     ty: Text,
     out: Out<Own<irpass_pattern>>,
 ) -> Status {
-    make(out, || Ok(Form::Typed(part(inner, "inner")?, TypePattern::parse(ty.get("ty")?, "<type>")?)))
+    make(out, || Ok(Form::Typed(part(inner, "inner")?, TypePattern::parse(ty.get("type")?, "<type>")?)))
 }
 
 /// `inner`, where `predicate` accepts what it has matched. `destroy`, which may be NULL, gets `user` when the last pattern

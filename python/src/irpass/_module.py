@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,7 +37,10 @@ class PassEvent:
 
 @dataclass(frozen=True)
 class Visit:
-    """An expression of the old function, the new ones that stand for its operands, and their builder."""
+    """An expression of the old function, the new ones that stand for its operands, and their builder.
+
+    The new expressions last until the last visit in that function.
+    """
 
     expr: Expr
     operands: list[Expr]
@@ -58,12 +62,25 @@ def _hook_caller(which: int) -> Any:
 _call_before, _call_after = _hook_caller(0), _hook_caller(1)
 
 
+class _Mutation:
+    """Lends a mutator one builder for all visits in a function."""
+
+    def __init__(self, module: Module, mutator: Callable[[Visit], Expr | None]) -> None:
+        self.module, self.mutator, self.loans = module, mutator, ExitStack()
+        self.old = self.new = Scope(0)
+
+    def visit(self, raw: Any) -> Expr | None:
+        if self.old.pointer() != raw.function:
+            self.loans.close()
+            self.old = Scope(raw.function, owner=self.module)
+            self.new = self.loans.enter_context(lent(raw.builder, builds=True))
+        operands = self.new.exprs(raw.operands, raw.operand_count)
+        return self.mutator(Visit(Expr(self.old, raw.expr), operands, Builder._of(self.new)))
+
+
 @native.callback(types.mutator)
-def _call_mutator(mutator: Callable[[Visit], Expr | None], visit: Any, replacement: Any) -> None:
-    raw = visit.contents
-    with lent(raw.function) as old, lent(raw.builder, builds=True) as new:
-        operands = new.exprs(raw.operands, raw.operand_count)
-        give(replacement, mutator(Visit(Expr(old, raw.expr), operands, Builder._of(new))))
+def _call_mutator(mutation: _Mutation, visit: Any, replacement: Any) -> None:
+    give(replacement, mutation.visit(visit.contents))
 
 
 @native.callback(types.writer)
@@ -184,7 +201,8 @@ class Module(Handle):
 
     def mutate(self, mutator: Callable[[Visit], Expr | None], function: str | None = None) -> Module:
         """Builds one global again, or all. `mutator` gives what stands for each expression, or None to copy it."""
-        with native.kept(mutator) as user:
+        mutation = _Mutation(self, mutator)
+        with mutation.loans, native.kept(mutation) as user:
             return Module._make(api.module_mutate, self, encode(function), _call_mutator, user)
 
     def find(
