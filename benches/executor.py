@@ -33,6 +33,7 @@ class Program:
         self.inputs = inputs
         self.weights: dict[str, Shape] = {}
         self.lines: list[str] = []
+        self.others = ""  # The functions beside `@main`.
 
     def __call__(self, expression: str) -> str:
         self.lines.append(f"%{len(self.lines)} = {expression};")
@@ -42,9 +43,12 @@ class Program:
         self.weights[f"w{len(self.weights)}"] = shape
         return f"%w{len(self.weights) - 1}"
 
+    def params(self, without: str = "") -> str:
+        shapes = self.inputs | self.weights
+        return ", ".join(f"%{name}: {tensor_type(shape)}" for name, shape in shapes.items() if name != without)
+
     def text(self, result: str) -> str:
-        params = ", ".join(f"%{name}: {tensor_type(shape)}" for name, shape in (self.inputs | self.weights).items())
-        return f"def @main({params}) {{\n" + "\n".join([*self.lines, result]) + "\n}\n"
+        return f"{self.others}def @main({self.params()}) {{\n" + "\n".join([*self.lines, result]) + "\n}\n"
 
     def save_weights(self, path: Path) -> None:
         """Vectors are positive, so that any may be a variance."""
@@ -128,12 +132,15 @@ class Bench:
         turns = 200
         for batch, width in [(1, 64), (1, 256), (16, 128)]:
             for weights, kind in [("--params", "constants"), ("--inputs", "inputs")]:
-                times = []
-                for is_unrolled in (False, True):
-                    self.save(*recurrence(turns, batch, width, is_unrolled))
-                    times.append(1e3 * self.run("--repeat", "300", weights=weights)["min_ms"] / turns)
-                subject = f"a turn of a GRU, batch {batch}, width {width}, weights as {kind}"
-                print(f"{subject}: {times[0]:.2f} us, unrolled {times[1]:.2f} us, ratio {times[0] / times[1]:.2f}")
+                times = dict.fromkeys(["unrolled", "local", "global"], math.inf)
+                # The forms take turns, to meet the same clock speed.
+                for form in list(times) * 5:
+                    self.save(*recurrence(turns, batch, width, form))
+                    times[form] = min(times[form], 1e3 * self.run("--repeat", "60", weights=weights)["min_ms"] / turns)
+                unrolled = times.pop("unrolled")
+                ratios = ", ".join(f"{time / unrolled:.2f} times in a {form} function" for form, time in times.items())
+                print(f"a turn of a GRU, batch {batch}, width {width}, weights as {kind}:")
+                print(f"  {unrolled:.2f} us unrolled, {ratios}")
 
     def start(self) -> None:
         self.save(*resnet(50, 1, 224))
@@ -166,7 +173,8 @@ def load_result(path: Path) -> list[float]:
     return [value for (value,) in struct.iter_unpack("<f", data[8 + struct.unpack_from("<Q", data)[0] :])]
 
 
-def recurrence(turns: int, batch: int, width: int, is_unrolled: bool) -> tuple[Program, str]:
+def recurrence(turns: int, batch: int, width: int, form: str) -> tuple[Program, str]:
+    """A local function captures the weights. A global one is given them in each turn, and its state as a tuple."""
     p = Program(xs=(turns, batch, width), h=(batch, width))
     w = [p.weight(width, width) for _ in range(6)]
 
@@ -175,12 +183,21 @@ def recurrence(turns: int, batch: int, width: int, is_unrolled: bool) -> tuple[P
         update, reset = (p(f"sigmoid(nn.dense({x}, {w[n]}) + nn.dense({h}, {w[n + 1]}))") for n in (0, 2))
         return p(f"{h} + {update} * (tanh(nn.dense({x}, {w[4]}) + nn.dense({reset} * {h}, {w[5]})) - {h})")
 
-    if is_unrolled:
+    if form == "unrolled":
         h = "%h"
         for index in range(turns):
             h = turn(h, str(index))
         return p, h
     state = tensor_type((batch, width))
+    if form == "global":
+        kept = ", ".join(["%xs", *w])
+        following = turn("%s.1", "%s.0")
+        body, p.lines = "\n".join(p.lines), []
+        p.others = (
+            f"def @loop({p.params(without='h')}, %s: (int32, {state})) -> {state} {{ if (%s.0 == {turns}) {{ %s.1 }} else {{\n"
+            f"{body}\n@loop({kept}, (%s.0 + 1, {following})) }} }}\n"
+        )
+        return p, f"@loop({kept}, (0, %h))"
     p.lines.append(f"let %loop = fn (%i: int32, %s: {state}) -> {state} {{ if (%i == {turns}) {{ %s }} else {{")
     p.lines.append(f"%loop(%i + 1, {turn('%s', '%i')}) }} }};")
     return p, "%loop(0, %h)"

@@ -106,6 +106,7 @@ impl<'a> Buffers<'a> {
         // Clearing room for many would take longer than most small kernels do.
         match (reads.len(), writes.len()) {
             (..=4, ..=2) => self.lend_in(reads, writes, &mut [&[][..]; 4], &mut <[_; 2]>::default(), work),
+            (..=8, ..=4) => self.lend_in(reads, writes, &mut [&[][..]; 8], &mut <[_; 4]>::default(), work),
             (..=32, ..=32) => self.lend_in(reads, writes, &mut [&[][..]; 32], &mut <[_; 32]>::default(), work),
             (read, written) => {
                 let mut written = Vec::from_iter(std::iter::repeat_with(Default::default).take(written));

@@ -109,11 +109,15 @@ pub fn out_of_range(OutOfRange { index, size }: OutOfRange) -> Error {
 }
 
 fn gather(graph: &mut Graph, site: &Site, places: Places) -> Result<Value> {
-    let (data, indices) = (graph.contiguous(&site.args[0]).at, wide_indices(graph, &site.args[1])?);
+    // A loop's counter is widened in passing, which saves a step in each turn.
+    let is_counter = site.args[1].len() == 1 && site.args[1].dtype == DType::I32;
+    let data = graph.contiguous(&site.args[0]).at;
+    let indices = if is_counter { site.args[1].at.clone() } else { wide_indices(graph, &site.args[1])? };
     let (size, offsets) = (site.args[0].dtype.size(), [data.layout.offset, indices.layout.offset]);
     let kernel = Kernel::new(site, move |call| {
-        let (data, indices) = (&call.reads[0][offsets[0] * size..], &cast_slice(call.reads[1])[offsets[1]..]);
-        places.gather(call.cx, size, data, indices, call.writes[0]).map_err(out_of_range)
+        let counter = is_counter.then(|| [cast_slice::<u8, i32>(call.reads[1])[offsets[1]].into()]);
+        let indices = counter.as_ref().map_or_else(|| &cast_slice(call.reads[1])[offsets[1]..], |counter| counter);
+        places.gather(call.cx, size, &call.reads[0][offsets[0] * size..], indices, call.writes[0]).map_err(out_of_range)
     });
     Ok(dense_result(graph, site, kernel, [data, indices]))
 }

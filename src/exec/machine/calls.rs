@@ -3,109 +3,18 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::Action;
 use super::compile::{Compiler, Known, Scope};
-use super::draft::{Atoms, Draft, Line, OwnClosure};
-use super::host::HostKernels;
+use super::draft::{Atoms, Draft, Line, OwnCode};
+use super::functions::Body;
+use super::passing::Passing;
+use crate::exec::HostKernel;
 use crate::exec::plan::{Atom, HostCall, Origin, Task, Var};
-use crate::exec::{HostKernel, Options};
-use crate::ir::{Dim, Function, FunctionAttrs, Module, NodeId, RegionId, Ty};
-use crate::support::{Result, Symbol, deep, ensure, error};
-
-const MAX_INLINING_DEPTH: usize = 64;
-
-/// How many nodes inlining may add beyond twice the module's own.
-const INLINING_ALLOWANCE: usize = 200_000;
+use crate::ir::{Dim, Function, NodeId, RegionId, Ty};
+use crate::support::{Result, deep, ensure};
 
 /// For a value that the function returns: the types that it is promised to have.
 pub type Tail<'a> = Option<&'a [Ty]>;
-
-/// A global, or a local function together with what it captured.
-struct Body {
-    function: Arc<Function>,
-    region: RegionId,
-    captured: Vec<(NodeId, Known)>,
-    /// How many nodes it has.
-    size: usize,
-    calls_itself: bool,
-}
-
-impl Body {
-    fn of_global(name: Symbol, function: &Arc<Function>) -> Self {
-        let (size, calls_itself) = (function.node_count(), function.globals().any(|global| global == name));
-        Self { function: function.clone(), region: RegionId::ROOT, captured: Vec::new(), size, calls_itself }
-    }
-
-    fn attrs(&self) -> &FunctionAttrs {
-        let lambda = self.function[self.region].owner.some().and_then(|owner| self.function.as_lambda(owner));
-        lambda.map_or(&self.function.attrs, |lambda| &lambda.attrs)
-    }
-
-    fn result_type(&self) -> &Ty {
-        let local = self.function[self.region].owner.some().and_then(|owner| self.function.ty(owner).as_func());
-        &local.unwrap_or_else(|| self.function.func_type()).result
-    }
-
-    fn params(&self) -> &[NodeId] {
-        &self.function[self.region].params
-    }
-
-    fn param_types(&self) -> impl Iterator<Item = &Ty> {
-        self.params().iter().map(|&param| self.function.ty(param))
-    }
-
-    fn origin(&self) -> Origin {
-        Origin { function: self.function.clone(), node: self.function[self.region].result }
-    }
-}
-
-/// Every function that has been met. Its number is that of its code, which is compiled only if something needs it.
-pub struct Functions<'a> {
-    module: &'a Module,
-    host: HostKernels<'a>,
-    /// With whether it has been compiled. There is none for the number 0, which is the entry's.
-    bodies: Vec<Option<(Rc<Body>, bool)>>,
-    globals: FxHashMap<Symbol, u32>,
-    under_way: Vec<usize>,
-    allowance: usize,
-}
-
-impl<'a> Functions<'a> {
-    pub fn new(module: &'a Module, options: &'a Options) -> Self {
-        let (globals, under_way, allowance) = (FxHashMap::default(), Vec::new(), 2 * module.node_count());
-        let mut functions =
-            Self { module, host: HostKernels::new(module, options), bodies: vec![None], globals, under_way, allowance };
-        functions.allowance += INLINING_ALLOWANCE;
-        functions
-    }
-
-    pub fn count(&self) -> usize {
-        self.bodies.len()
-    }
-
-    pub fn code_of_global(&mut self, name: Symbol) -> u32 {
-        *self.globals.entry(name).or_insert_with(|| {
-            let body = self.module.get(name).map(|function| Body::of_global(name, function));
-            self.bodies.push(body.map(|body| (Rc::new(body), false)));
-            self.bodies.len() as u32 - 1
-        })
-    }
-
-    fn body(&self, number: usize) -> Result<Rc<Body>> {
-        let found = self.bodies[number].as_ref().map(|(body, _)| body.clone());
-        found.ok_or_else(|| error!(Argument, "the module names a global that it does not define"))
-    }
-
-    /// Takes from the allowance where it says yes.
-    fn should_inline(&mut self, number: usize, body: &Body) -> bool {
-        let is_free =
-            !body.calls_itself && self.under_way.len() < MAX_INLINING_DEPTH && !self.under_way.contains(&number);
-        let left = self.allowance.checked_sub(body.size).filter(|_| is_free);
-        left.map(|left| self.allowance = left).is_some()
-    }
-}
 
 impl Compiler<'_> {
     /// The code that takes the flattened `inputs` of `function` and ends the run.
@@ -126,14 +35,12 @@ impl Compiler<'_> {
 
     /// The code with this number and its incoming variables, unless it has been compiled before.
     pub fn code(&mut self, number: u32) -> Result<Option<(Draft, Vec<Var>)>> {
-        let body = self.functions.body(number as usize)?;
-        if let Some((_, true)) = self.functions.bodies[number as usize].replace((body.clone(), true)) {
-            return Ok(None);
-        }
+        let Some((function, passings)) = self.functions.begin(number as usize)? else { return Ok(None) };
+        let body = self.functions.body(function)?;
         self.draft = Draft::new(true);
-        let origin = &body.origin();
-        let mut incoming: Vec<Var> = body.param_types().map(|ty| self.draft.variable(ty.clone())).collect();
-        let args: Vec<Known> = incoming.iter().map(|&var| var.into()).collect();
+        let (origin, mut incoming) = (&body.origin(), Vec::new());
+        let received = |(passing, ty): (&Passing, &Ty)| passing.receive(ty, &mut self.draft, &mut incoming);
+        let args: Vec<Known> = passings.iter().zip(body.param_types()).map(received).collect();
         let closure = self.draft.variable(Ty::unit());
         incoming.push(closure);
 
@@ -142,15 +49,13 @@ impl Compiler<'_> {
         let captured = |(id, value): &(NodeId, Known)| (*id, renamed(value, body.function.ty(*id), &mut load));
         let mut captured: Vec<_> = body.captured.iter().map(captured).collect();
         captured.iter_mut().for_each(|(_, value)| self.forget_open_closures(value));
-        if let Some(recur) = body.function[body.region].recur {
-            let loaded = captured.iter().flat_map(|(_, value)| variables(value)).collect();
-            let start = self.draft.label();
-            self.draft.own = Some(OwnClosure { closure, start, captured: loaded });
-            self.draft.boundary(Line::Label(start));
-            captured.push((recur, closure.into()));
-        }
+        let loaded = captured.iter().flat_map(|(_, value)| variables(value)).collect();
+        let start = self.draft.label();
+        self.draft.own = Some(OwnCode { number, closure, start, captured: loaded });
+        self.draft.boundary(Line::Label(start));
+        captured.extend(body.function[body.region].recur.map(|recur| (recur, Known::Local(closure, function))));
 
-        self.functions.under_way = vec![number as usize];
+        self.functions.under_way = vec![function];
         self.check(args.iter().zip(body.param_types()), origin);
         self.expand(&body, captured, &args, Some(&[]))?;
         Ok(Some((std::mem::take(&mut self.draft), incoming)))
@@ -160,8 +65,7 @@ impl Compiler<'_> {
     fn forget_open_closures(&self, value: &mut Known) {
         match value {
             Known::Local(var, number) => {
-                let is_closed = |body: Rc<Body>| body.captured.iter().all(|(_, value)| variables(value).is_empty());
-                if !self.functions.body(*number).is_ok_and(is_closed) {
+                if !self.functions.is_closed(*number) {
                     *value = (*var).into();
                 }
             }
@@ -175,21 +79,16 @@ impl Compiler<'_> {
         let captured: Vec<_> =
             function.captures(region).into_iter().map(|id| (id, scope.values[&id].clone())).collect();
         let fields: Vec<Known> = captured.iter().flat_map(|(_, value)| variables(value)).map(Known::from).collect();
-        let (size, calls_itself) = (function.nodes_within(region).len() + 1, function[region].recur.is_some());
-        let number = self.functions.count();
-        self.functions.bodies.push(Some((Rc::new(Body { function, region, captured, size, calls_itself }), false)));
+        let number = self.functions.add(Some(Body::of_local(function, region, captured)));
         Known::Local(self.compute(Action::Closure(number as u32), &fields, &Ty::unit(), origin), number)
     }
 
     pub fn call(&mut self, callee: &Known, args: &[Known], tail: Tail, origin: &Origin) -> Result<Option<Known>> {
         let ty = origin.function.ty(origin.node);
-        let (code, known) = match *callee {
-            Known::Global(name) => {
-                let code = self.functions.code_of_global(name);
-                (Some(code), Some(code as usize))
-            }
-            Known::Local(_, number) => (None, Some(number)),
-            _ => (None, None),
+        let (known, closure) = match *callee {
+            Known::Global(name) => (Some(self.functions.code_of_global(name) as usize), None),
+            Known::Local(_, number) => (Some(number), Some(callee)),
+            _ => (None, Some(callee)),
         };
         if let Some(number) = known
             && let body = self.functions.body(number)?
@@ -202,12 +101,18 @@ impl Compiler<'_> {
             return result;
         }
 
-        let closure = code.is_none().then_some(callee);
-        let mut args: Atoms = args.iter().chain(closure).map(|arg| self.atom(arg, origin)).collect();
-        if tail.is_some_and(|promised| promised.iter().all(|promised| implies(ty, promised))) {
-            let is_callee = |own: &&OwnClosure| code.is_none() && args.last().and_then(Atom::var) == Some(own.closure);
-            let repeat = self.draft.own.as_ref().filter(is_callee).map(|own| Action::Repeat(own.start));
-            args.truncate(args.len() - usize::from(repeat.is_some()));
+        let (code, mut args) = match known {
+            Some(function) => self.pass(function, args, origin).map(|(code, args)| (Some(code), args))?,
+            None => (None, args.iter().map(|arg| self.atom(arg, origin)).collect()),
+        };
+        let closure = closure.map(|closure| self.atom(closure, origin));
+        let is_tail = tail.is_some_and(|promised| promised.iter().all(|promised| implies(ty, promised)));
+        let is_callee = |own: &&OwnCode| {
+            code == Some(own.number) && closure.as_ref().is_none_or(|closure| closure.var() == Some(own.closure))
+        };
+        let repeat = self.draft.own.as_ref().filter(is_callee).filter(|_| is_tail).map(|own| Action::Repeat(own.start));
+        args.extend(closure.filter(|_| repeat.is_none()));
+        if is_tail {
             self.draft.control(repeat.unwrap_or(Action::Call { code, is_tail: true }), args, &[], origin);
             return Ok(None);
         }
@@ -293,7 +198,7 @@ fn assemble(ty: &Ty, tensors: &mut dyn Iterator<Item = Var>) -> Known {
 }
 
 /// The variables in `value`, depth first.
-fn variables(value: &Known) -> Vec<Var> {
+pub fn variables(value: &Known) -> Vec<Var> {
     match value {
         Known::Atom(Atom::Var(var)) | Known::Local(var, _) => vec![*var],
         Known::Tuple(fields) => fields.iter().flat_map(|field| deep(|| variables(field))).collect(),

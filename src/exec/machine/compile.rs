@@ -1,13 +1,14 @@
 //! Compiles the nodes of a function. Tuples and known functions stay symbolic until an instruction needs them as values,
-//! so that they part no blocks. `calls.rs` has the functions themselves.
+//! so that they part no blocks. `calls.rs` compiles the functions themselves.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::calls::{Functions, Tail};
+use super::calls::Tail;
 use super::draft::{Atoms, Draft, Line};
+use super::functions::Functions;
 use super::{Action, Code, Compiled, Program, registers};
 use crate::exec::Options;
 use crate::exec::plan::{Atom, Check, Origin, Var};
@@ -160,7 +161,7 @@ impl Compiler<'_> {
         Atom::Var(deep(|| self.compute(action, parts, &Ty::unit(), origin)))
     }
 
-    fn field(&mut self, tuple: &Known, index: usize, ty: &Ty, origin: &Origin) -> Known {
+    pub fn field(&mut self, tuple: &Known, index: usize, ty: &Ty, origin: &Origin) -> Known {
         match tuple {
             Known::Tuple(fields) => fields[index].clone(),
             _ => self.compute(Action::Field(index), std::slice::from_ref(tuple), ty, origin).into(),

@@ -49,8 +49,9 @@ enum Moment {
     After(u32),
 }
 
-/// What the code of a local function needs to call itself by a jump.
-pub struct OwnClosure {
+/// What a code needs to call itself by a jump.
+pub struct OwnCode {
+    pub number: u32,
     pub closure: Var,
     pub start: Target,
     /// What is loaded before `start`.
@@ -64,7 +65,7 @@ pub struct Draft {
     pub labels: usize,
     /// Whether it may run many times in one run.
     pub repeats: bool,
-    pub own: Option<OwnClosure>,
+    pub own: Option<OwnCode>,
     open: Vec<Item>,
     number: u32,
     after: Vec<Line>,

@@ -7,7 +7,9 @@ mod blocks;
 mod calls;
 mod compile;
 mod draft;
+mod functions;
 mod host;
+mod passing;
 mod registers;
 mod run;
 mod scalar;
@@ -100,7 +102,7 @@ enum Action {
         code: Option<u32>,
         is_tail: bool,
     },
-    /// A local function's tail call of itself: sets the parameters, and jumps back to where its captures are loaded.
+    /// A code's tail call of itself: sets the parameters, and jumps back to where its captures are loaded.
     Repeat(Target),
     Return,
     /// Ends the run, whose results are in the arguments.

@@ -73,6 +73,49 @@ fn a_local_loop_keeps_its_captures_and_swaps_its_parameters() {
 }
 
 #[test]
+fn a_loop_has_code_of_its_own_for_each_constant_and_function_that_it_keeps() {
+    let source = "
+    def @double(%x: Tensor[(3), float32]) { %x * 2f }
+    def @turns(%n: int32, %f: fn (Tensor[(3), float32]) -> Tensor[(3), float32], %kept: (float32, Tensor[(3), float32]),
+               %swapped: float32, %other: float32, %s: (Tensor[(3), float32], (int32, ()))) -> (Tensor[(3), float32], (int32, ())) {
+      if (%n <= 0) { %s } else {
+        let %next = (tanh(%f(%s.0) * %kept.0 + %kept.1 * %swapped), (%s.1.0 + %n, ()));
+        if (%n == 3) { @turns(1, %f, %kept, 0.5f, %swapped, @turns(1, %f, %kept, %other, %other, %next)) }
+        else { @turns(%n - 1, %f, %kept, %other, %swapped, %next) }
+      }
+    }
+    def @main(%n: int32, %x: Tensor[(3), float32]) {
+      let %start = (%x, (0, ()));
+      let %boxed = if (%n > 2) { (0.3f, %x) } else { (0.7f, -%x) };
+      let %unknown = if (%n > 9) { fn (%a, %b, %c, %d, %e, %s) { %s } } else { @turns };
+      (@turns(%n, @double, (0.1f, %x), 1f, 2f, %start), @turns(%n, @double, (0.2f, %x), 1f, 2f, %start),
+       @turns(%n, fn (%y) { %y + 3f }, %boxed, 1f, 2f, %start), @turns(%n, fn (%y) { %y + %x }, %boxed, 1f, 2f, %start),
+       %unknown(%n, @double, (0.1f, %x), 1f, 2f, %start))
+    }";
+    let inputs = |n| [int(n), floats(1, &[3])];
+    check(source, &[&inputs(0), &inputs(1), &inputs(2), &inputs(6)]);
+}
+
+#[test]
+fn many_constants_and_deeply_nested_loops_make_a_bounded_amount_of_code() {
+    let calls = Vec::from_iter((0..40).map(|step| format!("@count(%n, {step}, 0)"))).join(", ");
+    let count = "def @count(%n: int32, %step: int32, %sum: int32) -> int32 {
+      if (%n == 0) { %sum } else { @count(%n - 1, %step, %sum + %step) }
+    }";
+    check(&format!("{count} def @main(%n: int32) {{ ({calls}) }}"), &[&[int(3)]]);
+
+    let nested = (0..24).fold("%s.0 + 1".to_owned(), |inner, _| {
+        format!(
+            "let %loop = fn (%i: int32, %s: (int32,)) -> int32 {{
+               if (%i == 0) {{ %s.0 }} else {{ let %sum = {{ {inner} }}; %loop(%i - 1, (%sum,)) }}
+             }};
+             %loop(%n, %s)"
+        )
+    });
+    check(&format!("def @main(%n: int32) {{ let %s = (%n,); {nested} }}"), &[&[int(1)]]);
+}
+
+#[test]
 fn long_loops_and_lists_need_no_deep_stack() {
     let module = parse(
         "#[prelude]
