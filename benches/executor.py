@@ -194,7 +194,8 @@ def recurrence(turns: int, batch: int, width: int, form: str) -> tuple[Program, 
         following = turn("%s.1", "%s.0")
         body, p.lines = "\n".join(p.lines), []
         p.others = (
-            f"def @loop({p.params(without='h')}, %s: (int32, {state})) -> {state} {{ if (%s.0 == {turns}) {{ %s.1 }} else {{\n"
+            f"def @loop({p.params(without='h')}, %s: (int32, {state})) -> {state} {{\n"
+            f"if (%s.0 == {turns}) {{ %s.1 }} else {{\n"
             f"{body}\n@loop({kept}, (%s.0 + 1, {following})) }} }}\n"
         )
         return p, f"@loop({kept}, (0, %h))"
