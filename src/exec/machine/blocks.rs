@@ -78,6 +78,12 @@ impl<'a, 's> Blocks<'a, 's> {
         self.session.runner.profile.as_mut()
     }
 
+    /// Lets a later result have the memory of a value that nothing needs any more.
+    #[inline]
+    pub fn recycle(&mut self, value: Value) {
+        self.storage.give_back(value);
+    }
+
     /// Carries out `instruction`, which runs the block with this number.
     pub fn run(
         &mut self,
@@ -87,7 +93,8 @@ impl<'a, 's> Blocks<'a, 's> {
         may_repeat: bool,
     ) -> Result<()> {
         let ((block, plans), history) = (&self.program.blocks[number], &mut self.histories[number]);
-        let inputs = instruction.args.iter().filter_map(Arg::register).map(|from| &registers[from as usize]);
+        let input = |arg: &Arg| &registers[arg.register().expect("a block is given only variables") as usize];
+        let inputs = instruction.args.iter().map(input);
         if may_repeat && history.fresh_turns < MAX_FRESH_TURNS {
             history.observe(inputs.clone());
         }
@@ -167,6 +174,7 @@ impl Allocator<'_> {
         }
     }
 
+    #[inline]
     fn give_back(&mut self, value: Value) {
         if let Value::Tensor(mut tensor) = value
             && tensor.bytes().len() <= MAX_SPARE_BYTES

@@ -187,9 +187,9 @@ impl<'a> Machine<'a, '_> {
     /// Moves the values to the parameters of `frame`.
     #[inline]
     fn receive(&mut self, frame: Frame) {
-        for &to in frame.code.incoming[..self.values.len()].iter().rev() {
-            let value = self.values.pop().unwrap_or_default();
-            self.set(frame, to, value);
+        for (&to, value) in frame.code.incoming.iter().zip(self.values.drain(..)).filter(|(to, _)| **to != NOWHERE) {
+            // The state of a loop's last turn is still here if the loop's exit would have read it.
+            self.blocks.recycle(std::mem::replace(&mut self.stack[frame.base + to as usize], value));
         }
     }
 
