@@ -12,7 +12,7 @@ use crate::ir::{
 };
 use crate::ops;
 use crate::support::{Result, Symbol};
-use crate::transform::{drop_unused_generated, is_kernel};
+use crate::transform::drop_unused_generated;
 
 /// The global `function` keeps its type.
 pub fn lazy_gradient_init(module: &Module, function: &str) -> Result<Module> {
@@ -84,8 +84,8 @@ impl Scheme for Cells {
         let stays_whole = match old.kind(id) {
             Kind::Op(operation) => return self.operator(cx, id, operation).map(Some),
             Kind::Const(_) => true,
-            Kind::Global(name) => is_kernel(&self.module.function(name)?.attrs),
-            Kind::Lambda(lambda) => is_kernel(&lambda.attrs) && old.captures(lambda.body).is_empty(),
+            Kind::Global(name) => self.module.function(name)?.attrs.is_kernel(),
+            Kind::Lambda(lambda) => lambda.attrs.is_kernel() && old.captures(lambda.body).is_empty(),
             _ => false,
         };
         let Some(plain) = stays_whole.then(|| cx.copy(&mut Copying, id)).transpose()? else { return Ok(None) };

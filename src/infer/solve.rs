@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 use super::place::Placement;
 use super::unify::{Unifier, first_hole};
 use super::{Draft, DraftKind, Fault, RegionRole};
-use crate::ir::{Bindings, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind};
+use crate::ir::{
+    Bindings, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind, TypePool,
+};
 use crate::support::limits::MAX_ERRORS;
 use crate::support::{Result, Symbol, bail, count, deep, ensure, error};
 use crate::tensor::DType;
@@ -40,7 +42,7 @@ struct Solver<'a> {
     waiting: FxHashMap<u32, Vec<Site<'a>>>,
     /// For each draft, how many of its nodes wait.
     waiting_count: Vec<usize>,
-    shared: FxHashSet<Ty>,
+    shared: TypePool,
     faults: &'a mut Vec<Fault>,
 }
 
@@ -126,7 +128,7 @@ impl<'a> Solver<'a> {
             }
             Verdict::Is(ty) => {
                 ty.check_extent()?;
-                let Some(placeholder) = placeholder else { return Ok(Some(self.share(ty))) };
+                let Some(placeholder) = placeholder else { return Ok(Some(self.shared.share(ty))) };
                 self.unify(&placeholder, &ty, |used, is| format!("this is a {is}, but is used as a {used}"))?;
                 Ok(Some(placeholder))
             }
@@ -135,13 +137,6 @@ impl<'a> Solver<'a> {
             self.faults.push((site.draft.nodes[site.id].span, error));
             None
         });
-    }
-
-    fn share(&mut self, ty: Ty) -> Ty {
-        self.shared.get(&ty).cloned().unwrap_or_else(|| {
-            self.shared.insert(ty.clone());
-            ty
-        })
     }
 
     fn type_of(&self, site: Site, id: NodeId) -> Option<Ty> {

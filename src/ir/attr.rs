@@ -212,6 +212,16 @@ impl FunctionAttrs {
     pub fn compiler(&self) -> Option<&str> {
         self.get("Compiler")?.as_str()
     }
+
+    /// Whether `partition` or `offload` cut the function out for a back end, which expects the body as it is.
+    pub fn is_partitioned(&self) -> bool {
+        self.composite().is_some() || self.compiler().is_some()
+    }
+
+    /// Whether the function stands for one kernel: it is fused or partitioned.
+    pub fn is_kernel(&self) -> bool {
+        self.is_primitive() || self.is_partitioned()
+    }
 }
 
 /// Order does not count.

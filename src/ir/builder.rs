@@ -3,10 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Attr, Bindings, DataTypes, Function, Kind, Node, NodeId, Op, Operation, Region, RegionId, Span, Ty};
+use super::{
+    Attr, Bindings, DataTypes, Function, Kind, Node, NodeId, Op, Operation, Region, RegionId, Span, Ty, TypePool,
+};
 use crate::support::limits::MAX_REGION_DEPTH;
 use crate::support::{Result, Symbol, bail, count, ensure, error};
 use crate::tensor::Tensor;
@@ -19,8 +20,7 @@ pub struct Builder {
     pub(super) data_types: DataTypes,
     /// The open regions, outermost first, so that a region's depth is its position.
     pub(super) open: Vec<RegionId>,
-    /// Equal types share one allocation.
-    types: FxHashSet<Ty>,
+    types: TypePool,
     span: Span,
 }
 
@@ -98,13 +98,6 @@ impl Builder {
         Ok(())
     }
 
-    pub(super) fn intern(&mut self, ty: Ty) -> Ty {
-        self.types.get(&ty).cloned().unwrap_or_else(|| {
-            self.types.insert(ty.clone());
-            ty
-        })
-    }
-
     /// Appends a node whose operands and type have been checked.
     pub(super) fn push(&mut self, kind: Kind, operands: &[NodeId], ty: Ty) -> NodeId {
         let (region, span) = (self.current_region(), self.span);
@@ -125,7 +118,7 @@ impl Builder {
 
     pub(super) fn push_checked(&mut self, kind: Kind, operands: &[NodeId], ty: Ty) -> Result<NodeId> {
         ty.check_extent()?;
-        let ty = self.intern(ty);
+        let ty = self.types.share(ty);
         Ok(self.push(kind, operands, ty))
     }
 
@@ -138,7 +131,7 @@ impl Builder {
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> NodeId {
-        let ty = self.intern(Ty::of(tensor.view()));
+        let ty = self.types.share(Ty::of(tensor.view()));
         self.push(Kind::Const(tensor), &[], ty)
     }
 
@@ -338,14 +331,5 @@ impl Builder {
             }
             region.recur = region.recur.filter(|id| id.index() < mark.nodes);
         }
-    }
-}
-
-impl Ty {
-    /// The type of a tuple's field.
-    pub fn field(&self, index: usize) -> Result<&Ty> {
-        let fields =
-            self.as_tuple().ok_or_else(|| error!(Type, "a {self} is not a tuple, so it has no field .{index}"))?;
-        fields.get(index).ok_or_else(|| error!(Type, "the tuple {self} has no field .{index}"))
     }
 }

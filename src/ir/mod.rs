@@ -43,6 +43,6 @@ pub use operation::Operation;
 pub use rebuild::{Copying, Mutator, Rebuild};
 pub use relations::Bindings;
 pub use shape::{Dim, Dims, TensorType};
-pub use types::{FuncType, Ty, TypeKind};
+pub use types::{FuncType, Ty, TypeKind, TypePool};
 pub use uses::Uses;
 pub use verify::verify;

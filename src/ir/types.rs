@@ -2,11 +2,11 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{Dim, TensorType};
 use crate::support::limits::{MAX_TYPE_DEPTH, MAX_TYPE_SIZE};
-use crate::support::{Result, Symbol, deep, ensure};
+use crate::support::{Result, Symbol, deep, ensure, error};
 use crate::tensor::{DType, TensorView};
 
 /// A shared type. `==` compares spelling, so `?` equals `?`; [`Ty::provably_equals`] does not think so.
@@ -131,6 +131,13 @@ impl Ty {
 
     pub fn as_tuple(&self) -> Option<&[Ty]> {
         if let TypeKind::Tuple(fields) = self.kind() { Some(fields) } else { None }
+    }
+
+    /// The type of a tuple's field.
+    pub fn field(&self, index: usize) -> Result<&Ty> {
+        let fields =
+            self.as_tuple().ok_or_else(|| error!(Type, "a {self} is not a tuple, so it has no field .{index}"))?;
+        fields.get(index).ok_or_else(|| error!(Type, "the tuple {self} has no field .{index}"))
     }
 
     pub fn as_func(&self) -> Option<&FuncType> {
@@ -291,5 +298,18 @@ impl fmt::Display for Ty {
 impl fmt::Debug for Ty {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// Lets equal types share one allocation, so that they take no memory and compare by address.
+#[derive(Default)]
+pub struct TypePool(FxHashSet<Ty>);
+
+impl TypePool {
+    pub fn share(&mut self, ty: Ty) -> Ty {
+        self.0.get(&ty).cloned().unwrap_or_else(|| {
+            self.0.insert(ty.clone());
+            ty
+        })
     }
 }

@@ -12,7 +12,7 @@ pub(super) fn fused_callee(function: &Function, id: NodeId) -> Option<RegionId> 
     let (Kind::Call, [callee, ..]) = (function.kind(id), function.operands(id)) else { return None };
     let lambda = function.as_lambda(*callee)?;
     let is_plain = function[lambda.body].recur.is_none() && function.ty(*callee).as_func()?.type_params.is_empty();
-    (lambda.attrs.is_primitive() && !super::partition::is_partitioned(&lambda.attrs) && is_plain).then_some(lambda.body)
+    (lambda.attrs.is_primitive() && !lambda.attrs.is_partitioned() && is_plain).then_some(lambda.body)
 }
 
 /// A function with the bodies of fused functions in place of their calls.

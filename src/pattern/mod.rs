@@ -27,7 +27,7 @@ pub use find::{Found, Search, find, match_at};
 pub use matched::{Match, Value};
 pub use offload::offload;
 pub use outline::{Group, outline};
-pub use partition::{Escape, PartitionOptions, is_partitioned, partition};
+pub use partition::{Escape, PartitionOptions, partition};
 pub use rewrite::{RewriteOptions, rewrite};
 pub use rules::{Rule, RuleSet};
 pub use tree::{AttrPatterns, Call, Candidate, Dominates, Form, List, Pattern, Predicate, Root};

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::outline::{Group, Grouping, Marks, Nodes, exported};
-use super::partition::{Partitioner, Selection, is_partitioned};
+use super::partition::{Partitioner, Selection};
 use super::purity::are_pure;
 use super::schedule::Schedule;
 use super::{PartitionOptions, RuleSet};
@@ -25,7 +25,7 @@ pub fn offload(
     let partitioner = Partitioner::new(module, rules, &effects, options.escape, cancel)?;
     let mut globals = Globals::new(module, target);
     let mut offloaded = module.map_functions(|_, function| {
-        if is_partitioned(&function.attrs) {
+        if function.attrs.is_partitioned() {
             return Ok(None);
         }
         let dissolved = partitioner.dissolve(function, |_, _| true)?;

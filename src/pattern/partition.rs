@@ -32,17 +32,12 @@ pub struct PartitionOptions {
     pub across_fused: bool,
 }
 
-/// Whether a function with these attributes was cut out by `partition` or `offload`.
-pub fn is_partitioned(attrs: &FunctionAttrs) -> bool {
-    attrs.composite().is_some() || attrs.compiler().is_some()
-}
-
 /// Moves each match of the set's patterns into a local function of its own.
 pub fn partition(module: &Module, rules: &RuleSet, options: &PartitionOptions, cancel: &Cancel) -> Result<Module> {
     let effects = Effects::of(module);
     let partitioner = Partitioner::new(module, rules, &effects, options.escape, cancel)?;
     module.map_functions(|_, function| {
-        if is_partitioned(&function.attrs) {
+        if function.attrs.is_partitioned() {
             return Ok(None);
         }
         let dissolved = if options.across_fused { partitioner.dissolve(function, Unfused::straddles)? } else { None };
@@ -148,7 +143,7 @@ impl<'f> Selection<'f> {
         let mut is_inside = vec![false; function.region_count()];
         for id in function.ids().rev() {
             self.taken[id] = is_inside[function[id].region];
-            let hides = self.taken[id] || function.as_lambda(id).is_some_and(|lambda| is_partitioned(&lambda.attrs));
+            let hides = self.taken[id] || function.as_lambda(id).is_some_and(|lambda| lambda.attrs.is_partitioned());
             function.kind(id).regions().into_iter().for_each(|region| is_inside[region] = hides);
         }
     }
@@ -197,7 +192,7 @@ impl<'f> Selection<'f> {
         matches!(self.function.kind(id), Kind::Call)
             && subject
                 .definition(At::local(self.function.operands(id)[0]))
-                .is_some_and(|(attrs, ..)| is_partitioned(attrs))
+                .is_some_and(|(attrs, ..)| attrs.is_partitioned())
     }
 
     fn take(&mut self, matched: &Match) -> Option<Group> {

@@ -3,26 +3,21 @@
 use crate::ir::{Copying, Effects, Function, FunctionAttrs, Module, Mutator, NodeId, Rebuild, RegionId};
 use crate::support::Result;
 
-/// Whether a function was cut out for a back end, which expects its body as the pattern found it.
-pub fn is_foreign(attrs: &FunctionAttrs) -> bool {
-    attrs.composite().is_some() || attrs.compiler().is_some()
-}
-
-/// Rebuilds each global that is not foreign with the mutator that `start` makes for it, and drops what is then unused.
+/// Rebuilds each global that is not partitioned with the mutator that `start` makes for it, and drops what is then unused.
 pub fn mutate<M: Mutator>(module: &Module, mut start: impl FnMut(&Function) -> M) -> Result<Module> {
     let effects = Effects::of(module);
     module.map_functions(|_, function| {
-        if is_foreign(&function.attrs) {
+        if function.attrs.is_partitioned() {
             return Ok(None);
         }
         Ok(Some(function.rebuild(&module.data_types, &mut start(function))?.prune(&effects)))
     })
 }
 
-/// Copies a node. `mutator` visits the regions that it owns, unless it is a foreign function.
+/// Copies a node. `mutator` visits the regions that it owns, unless it is a partitioned function.
 pub fn descend(cx: &mut Rebuild, mutator: &mut impl Mutator, id: NodeId) -> Result<NodeId> {
     match cx.old.as_lambda(id) {
-        Some(lambda) if is_foreign(&lambda.attrs) => cx.copy(&mut Copying, id),
+        Some(lambda) if lambda.attrs.is_partitioned() => cx.copy(&mut Copying, id),
         _ => cx.copy(mutator, id),
     }
 }

@@ -1,7 +1,7 @@
 //! Groups operators into `Primitive` functions. As in Relay, a node joins its nearest post-dominator, together with all
 //! that lies between them, where the classes of those operators allow it. So a group has one result and no cycle.
 
-use super::driver::{is_foreign, regions_within};
+use super::driver::regions_within;
 use crate::ir::{Dominators, Effects, Function, FunctionAttrs, Kind, Module, NodeId, OpClass, Uses};
 use crate::ops;
 use crate::pattern::{Group, outline};
@@ -34,7 +34,7 @@ struct Fuser<'f> {
 impl<'f> Fuser<'f> {
     fn new(function: &'f Function, max_size: usize) -> Self {
         let (uses, count) = (Uses::of(function), function.node_count());
-        let is_closed = regions_within(function, |attrs| attrs.is_primitive() || is_foreign(attrs));
+        let is_closed = regions_within(function, FunctionAttrs::is_kernel);
         let is_fusable = |id| {
             function.op(id).is_some_and(|op| ![&ops::STOP_FUSION, &ops::CHECKPOINT, &ops::RECOMPUTE].contains(&op))
         };

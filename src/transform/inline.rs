@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashSet;
 
-use super::driver::is_foreign;
 use crate::ir::{
     Bindings, Effects, FuncType, Function, FunctionAttrs, Kind, Module, Mutator, NodeId, Rebuild, RegionId, Ty, Uses,
 };
@@ -11,15 +10,15 @@ use crate::support::{Result, Symbol, ensure};
 /// Inlining can grow a program exponentially, so it may add only this many nodes to a function.
 const MAX_GROWTH: usize = 10_000_000;
 
-/// Inlines the functions that have `Inline=1`, or with `all` every one that is not recursive, fused or foreign. A global
+/// Inlines the functions that have `Inline=1`, or with `all` every one that is not recursive, fused or partitioned. A global
 /// that this leaves unused is removed.
 pub fn inline(module: &Module, all: bool) -> Result<Module> {
-    inline_calls(module, &|attrs| !is_foreign(attrs) && (attrs.flag("Inline") || (all && !attrs.is_primitive())))
+    inline_calls(module, &|attrs| !attrs.is_partitioned() && (attrs.flag("Inline") || (all && !attrs.is_primitive())))
 }
 
 /// Undoes `fuse-ops`.
 pub fn defuse_ops(module: &Module) -> Result<Module> {
-    inline_calls(module, &|attrs| attrs.is_primitive() && !is_foreign(attrs))
+    inline_calls(module, &|attrs| attrs.is_primitive() && !attrs.is_partitioned())
 }
 
 type Policy<'a> = &'a dyn Fn(&FunctionAttrs) -> bool;

@@ -32,7 +32,7 @@ pub use fuse_ops::fuse_ops;
 pub use inline::{defuse_ops, inline};
 pub use lift_rank::lift_rank;
 pub use mixed_precision::to_mixed_precision;
-pub use partial_eval::{flatten, is_kernel, partial_eval};
+pub use partial_eval::{flatten, partial_eval};
 pub use simplify::simplify;
 pub use simplify_inference::simplify_inference;
 pub use specialise::{bind_params, fix_shapes};

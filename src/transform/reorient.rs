@@ -51,7 +51,7 @@ impl Reorientation {
     }
 
     pub fn inverse(&self) -> Vec<usize> {
-        (0..self.order.len()).filter_map(|axis| self.order.iter().position(|&source| source == axis)).collect()
+        ops::inverse_permutation(&self.order)
     }
 
     /// Where `axis` of a tensor of this rank goes.

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use self::budget::Budget;
 use super::find::matches_in;
 use super::fused::Unfused;
-use super::partition::is_partitioned;
 use super::{Form, Rule, RuleSet, Search};
 use crate::ir::{Effects, Function, Module};
 use crate::support::{Cancel, Result, Symbol};
@@ -64,7 +63,7 @@ struct Rewriter<'a, 'r> {
 impl Rewriter<'_, '_> {
     /// `None` where nothing changes.
     fn function(&mut self, name: Symbol, original: &Function) -> Result<Option<Function>> {
-        if self.options.skip_partitioned && is_partitioned(&original.attrs) {
+        if self.options.skip_partitioned && original.attrs.is_partitioned() {
             return Ok(None);
         }
         let mut changed: Option<Function> = None;

@@ -14,7 +14,6 @@ use super::{MAX_ROUNDS, Rewriter};
 use crate::ir::{Builder, Copying, Function, Kind, Mutator, NodeId, Rebuild};
 use crate::pattern::matcher::{At, Matcher, Subject};
 use crate::pattern::outline::Nodes;
-use crate::pattern::partition::is_partitioned;
 use crate::pattern::reach::build_again;
 use crate::support::{Error, Result};
 
@@ -78,7 +77,7 @@ struct Sweep<'s, 'a, 'r> {
 
 impl Mutator for Sweep<'_, '_, '_> {
     fn node(&mut self, cx: &mut Rebuild, id: NodeId) -> Result<NodeId> {
-        let is_partition = cx.old.as_lambda(id).is_some_and(|lambda| is_partitioned(&lambda.attrs));
+        let is_partition = cx.old.as_lambda(id).is_some_and(|lambda| lambda.attrs.is_partitioned());
         if is_partition && self.rewriter.options.skip_partitioned {
             return cx.copy(&mut Copying, id);
         }

@@ -10,13 +10,8 @@ use crate::exec::{self, Executable, Options};
 use crate::ir::Module;
 use crate::support::Cancel;
 use crate::tensor::Tensor;
+use crate::tests::seeds;
 use crate::text::{self, Form};
-
-fn seeds(usual: Range<u64>) -> Range<u64> {
-    let chosen = std::env::var("IRPASS_SEEDS").ok();
-    let bounds = chosen.as_ref().and_then(|chosen| chosen.split_once(".."));
-    bounds.map_or(usual, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
-}
 
 /// What is wrong with the executor on `module`, under the instruction set that falls to `seed`.
 fn fault(seed: u64, module: &Module, inputs: &[Tensor]) -> Option<String> {

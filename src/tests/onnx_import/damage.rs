@@ -8,7 +8,8 @@ use crate::onnx::proto::{Attribute, AttributeValue, Model};
 use crate::onnx::{self, ImportOptions};
 use crate::support::{ErrorCode, Random, join};
 use crate::tensor::{DType, Tensor};
-use crate::tests::random::{Choices, seeds};
+use crate::tests::random::Choices;
+use crate::tests::seeds;
 use crate::text::{self, Form};
 
 /// Whether it was imported.
@@ -39,7 +40,7 @@ fn every_truncation_is_an_error() {
 #[test]
 fn damaged_bytes() {
     let sound = [heads(), powers(), nested_functions()].map(|model| model.file_content());
-    for seed in seeds(3000) {
+    for seed in seeds(0..3000) {
         let mut random = Random::new(seed);
         let mut bytes = random.pick(&sound);
         for _ in 0..1 + random.below(3) {
@@ -115,7 +116,7 @@ fn one_node(seed: u64) -> Model<'static> {
 
 #[test]
 fn unsuitable_inputs_and_attributes() {
-    let (seeds, mut imported) = (seeds(10_000), 0);
+    let (seeds, mut imported) = (seeds(0..10_000), 0);
     for seed in seeds.clone() {
         let model = one_node(seed);
         imported += usize::from(survives(&model.file_content(), &(seed, &model.graph)));

@@ -50,7 +50,7 @@ fn damage(text: &str, random: &mut Random) -> Vec<u8> {
 
 #[test]
 fn damaged_text_reads_or_is_refused_with_a_place() {
-    for seed in seeds(100) {
+    for seed in seeds(0..100) {
         let (sound, mut random) = (sound_text(seed), Random::new(seed));
         for _ in 0..30 {
             let bytes = damage(&sound, &mut random);

@@ -1,12 +1,11 @@
 //! Seeded random programs: printing changes nothing, and the executor and every pipeline agree with the evaluator.
-//!
-//! `IRPASS_SEEDS=FIRST..END` replaces the few seeds that each test takes by default.
 
 mod damaged_text;
 mod generator;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::seeds;
 use crate::exec::{Executable, Options, RunOptions, reference};
 use crate::ir::{self, Module};
 use crate::pipeline::{Pipeline, Settings};
@@ -158,15 +157,9 @@ fn agree(results: &[Tensor], expected: &[Tensor]) -> Result<()> {
     Ok(())
 }
 
-pub fn seeds(default_count: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("IRPASS_SEEDS") else { return 0..default_count };
-    let (first, end) = range.split_once("..").expect("IRPASS_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 fn for_each_case(default_count: u64, check: fn(&mut Case) -> Result<()>) {
     let (mut failures, mut shortest) = (Vec::new(), None::<String>);
-    for seed in seeds(default_count) {
+    for seed in seeds(0..default_count) {
         let program = generator::program(seed);
         let mut history = String::new();
         let outcome = catch_unwind(AssertUnwindSafe(|| {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::size_along;
-use crate::ir::{Cut, Function, Kind, NodeId, Operation, Rebuild, RegionId, Site, Slice, Ty, Uses};
+use crate::ir::{Cut, Function, FunctionAttrs, Kind, NodeId, Operation, Rebuild, RegionId, Site, Slice, Ty, Uses};
 use crate::ops;
 use crate::support::Result;
-use crate::transform::driver::{is_foreign, regions_within};
+use crate::transform::driver::regions_within;
 
 /// Halos grow towards the start of a chain. It is broken where the parts together would compute this many times a result.
 const MAX_OVERLAP: f64 = 1.5;
@@ -172,7 +172,7 @@ impl Planner<'_> {
     /// Picks the members, users first. What only ever serves as a whole operand of them, as weights do, is not cut.
     fn choose(&mut self, is_selected: &dyn Fn(NodeId) -> Result<bool>) -> Result<FxHashMap<NodeId, Member>> {
         let function = self.function;
-        let is_closed = regions_within(function, is_foreign);
+        let is_closed = regions_within(function, FunctionAttrs::is_partitioned);
         let mut members = FxHashMap::default();
         // How many of each node's uses want it whole.
         let mut whole_uses = vec![0; function.node_count()];

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use self::chains::{Chain, Plan};
 use self::pieces::Pieces;
-use super::driver::{descend, is_foreign};
+use super::driver::descend;
 use crate::ir::{Effects, Function, Kind, Module, Mutator, NodeId, Rebuild, TensorType};
 use crate::ops;
 use crate::pattern::{Pattern, match_at};
@@ -31,7 +31,7 @@ pub fn fission(module: &Module, parts: usize, options: FissionOptions) -> Result
     let (effects, axis) = (Effects::of(module), options.axis.unwrap_or(0));
     module.map_functions(|_, function| {
         let parts = parts.min(longest(function, axis));
-        if parts < 2 || is_foreign(&function.attrs) {
+        if parts < 2 || function.attrs.is_partitioned() {
             return Ok(None);
         }
         ensure!(

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::is_kernel;
 use super::limits::{Callee, Inlining, Site};
 use super::values::{Closure, Entry, Known, Value, Values};
 use crate::ir::{
@@ -145,7 +144,7 @@ impl<'m, 'a> Evaluator<'m, 'a> {
         };
         // A function that makes a closure of itself, as a stream does, would be unfolded for ever.
         let (is_first, was_frozen) = (self.building.insert(Site::new(function, id)), self.frozen);
-        self.frozen |= !is_first || (is_kernel(&lambda.attrs) && !self.opens_kernels);
+        self.frozen |= !is_first || (lambda.attrs.is_kernel() && !self.opens_kernels);
         let bindings = self.declare(ty, &closure.bindings);
         let mut frame = Frame { function, values: closure.captured.iter().copied().collect(), bindings };
         self.builder.begin_region()?;
@@ -412,7 +411,7 @@ impl<'m, 'a> Evaluator<'m, 'a> {
             }
             _ => return Ok(None),
         };
-        let stays = self.frozen || (is_kernel(attrs) && !self.opens_kernels);
+        let stays = self.frozen || (attrs.is_kernel() && !self.opens_kernels);
         let Some(ty) = ty.as_func().filter(|_| !stays) else { return Ok(None) };
         if !self.inlining.enter(callee, call.site, self.builder.node_count()) {
             return Ok(None);

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use self::evaluate::Evaluator;
 use self::limits::{Budget, Inlining};
-use crate::ir::{Effects, Function, FunctionAttrs, Module};
+use crate::ir::{Effects, Function, Module};
 use crate::support::{Cancel, ErrorCode, Result, Symbol};
 
 /// A function is evaluated again, without the calls whose recursion could not be followed to its end.
@@ -30,17 +30,12 @@ pub fn flatten(module: &Module, entry: Symbol, cancel: &Cancel) -> Result<Module
     evaluate_module(&part, entry, true, cancel)
 }
 
-/// Whether a function stands for one kernel, so that its body is to be left alone.
-pub fn is_kernel(attrs: &FunctionAttrs) -> bool {
-    attrs.is_primitive() || attrs.composite().is_some() || attrs.compiler().is_some()
-}
-
 /// `entry` is the first to draw on the budget.
 fn evaluate_module(module: &Module, entry: Symbol, opens_kernels: bool, cancel: &Cancel) -> Result<Module> {
     let (effects, mut budget, mut evaluated) = (Effects::of(module), Budget::for_module(module), module.clone());
     let mut functions: Vec<_> = module.functions().iter().collect();
     functions.sort_by_key(|(name, _)| *name != entry);
-    for (name, function) in functions.into_iter().filter(|(_, function)| opens_kernels || !is_kernel(&function.attrs)) {
+    for (name, function) in functions.into_iter().filter(|(_, function)| opens_kernels || !function.attrs.is_kernel()) {
         match evaluate_function(module, *name, function, opens_kernels, &mut budget, cancel) {
             Ok(residual) => evaluated.set(*name, residual.prune(&effects)),
             // Exact shapes can show a clash that `?` had left to run time, perhaps in a branch that never runs.

@@ -2,7 +2,7 @@
 
 use crate::ir::{Attr, Builder, Copying, Effects, Function, Module, Mutator, NodeId, Op, Rebuild, Uses};
 use crate::ops;
-use crate::pattern::{Match, is_partitioned};
+use crate::pattern::Match;
 use crate::support::Result;
 
 /// The order of the axes, where the node is a `transpose`.
@@ -93,7 +93,7 @@ pub fn fold_before_product(builder: &mut Builder, matched: &Match) -> Result<Opt
 pub fn fold_after_products(module: &Module, step: &dyn Fn(&str) -> bool) -> Result<Module> {
     let effects = Effects::of(module);
     module.map_functions(|_, function| {
-        if is_partitioned(&function.attrs) || !function.ids().any(|id| transposed_product(function, id).is_some()) {
+        if function.attrs.is_partitioned() || !function.ids().any(|id| transposed_product(function, id).is_some()) {
             return Ok(None);
         }
         let folded = function.rebuild(&module.data_types, &mut AfterProducts { uses: Uses::of(function), step })?;
@@ -113,7 +113,7 @@ struct AfterProducts<'a> {
 
 impl Mutator for AfterProducts<'_> {
     fn node(&mut self, cx: &mut Rebuild, id: NodeId) -> Result<NodeId> {
-        if cx.old.as_lambda(id).is_some_and(|lambda| is_partitioned(&lambda.attrs)) {
+        if cx.old.as_lambda(id).is_some_and(|lambda| lambda.attrs.is_partitioned()) {
             return cx.copy(&mut Copying, id);
         }
         let is_wanted =
