@@ -5,7 +5,6 @@
 
 use rustc_hash::FxHashMap;
 
-use super::derivative::may_hold_floats;
 use super::request::Request;
 use super::rules::Rules;
 use crate::ir::{Function, Kind, Module, NodeId, RegionId};
@@ -96,7 +95,7 @@ impl Body<'_> {
 
     /// `None` for a node that cannot carry a derivative.
     fn carrier(self, id: NodeId) -> Option<Point> {
-        may_hold_floats(self.function.ty(id)).then(|| self.point(id))
+        self.function.ty(id).may_hold_floats().then(|| self.point(id))
     }
 
     fn params(self) -> impl Iterator<Item = Option<Point>> {

@@ -126,11 +126,3 @@ impl Fill {
         self.of_type(builder, &builder.ty(model).clone())?.map_or_else(|| builder.op(op, &[model], &[]), Ok)
     }
 }
-
-/// Whether a value of this type can carry a derivative.
-pub fn may_hold_floats(ty: &Ty) -> bool {
-    match ty.as_tensor() {
-        Some(tensor) => tensor.dtype.is_float(),
-        None => !ty.is_first_order() || ty.tensors().any(|tensor| tensor.dtype.is_float()),
-    }
-}

@@ -6,13 +6,15 @@ use std::mem::take;
 use rustc_hash::FxHashMap;
 
 use super::derivative::{Derivative, Fill};
+use super::guard::{Guard, Guarded};
 use super::recompute::Recall;
 use super::request::Request;
 use super::rules::{Rule, Rules};
 use super::sweep::Sweep;
-use crate::ir::{Builder, Effect, Effects, Function, Kind, Module, Mutator, NodeId, Rebuild, RegionId};
+use crate::ir::{Builder, Effect, Effects, Function, Kind, Module, Mutator, NodeId, Rebuild, RegionId, Ty};
 use crate::ops;
 use crate::support::{Cancel, Error, Result, deep, error};
+use crate::tensor::{DType, Tensor};
 
 /// The backward pass runs the branch that was taken again, and so an inner branch once for each `if` around it.
 const MAX_BRANCH_DEPTH: u32 = 24;
@@ -103,16 +105,16 @@ impl FirstOrder<'_> {
         if let Some(ty) = wrt.iter().chain([&value]).map(|&id| cx.builder.ty(id)).find(|ty| !ty.is_first_order()) {
             return Err(self.obstacle(format_args!("a {ty}")));
         }
-        let (forward, first_backward) = (cx.builder[RegionId::ROOT].nodes.clone(), cx.builder.node_count());
+        let (forward, first_backward) = (cx.builder[RegionId::ROOT].nodes.to_vec(), cx.builder.node_count());
         self.sweep.recall = Recall::plan(cx.builder, &forward, segment_of);
         let seed = match seed {
             Some(seed) => Derivative::from_node(cx.builder, seed)?,
             None => Derivative::from_leaves(cx.builder, value, &mut |builder, leaf| Fill::Ones.like(builder, leaf))?,
         };
-        self.sweep.add(cx.builder, value, seed)?;
+        self.sweep.add(cx.builder, value, seed.into())?;
         let value = self.backward(&mut cx, &forward, request.value.then_some(value))?.unwrap_or(value);
 
-        let gradient = |&param| self.sweep.pending.remove(&param).unwrap_or_default().to_node(&mut builder, param);
+        let gradient = |&param| self.sweep.take(param).to_node(&mut builder, param);
         let gradients = wrt.iter().map(gradient).collect::<Result<Vec<_>>>()?;
         let function = request.finish_gradient(builder, function, value, &gradients)?;
         Ok(Unpruned { function, first_backward: NodeId(first_backward as u32) })
@@ -134,13 +136,13 @@ impl FirstOrder<'_> {
         Ok(value)
     }
 
-    /// Builds an `if` on the same condition, whose branches give the gradients of the values that they use, and last,
-    /// where `is_tail`, their own value.
+    /// Builds an `if` on the same condition, whose branches give the gradients of the values that they use, then the
+    /// guards that the condition does not tell, and last, where `is_tail`, their own value.
     fn through_if(
         &mut self,
         cx: &mut Rebuild,
         id: NodeId,
-        gradient: &Derivative,
+        gradient: &Guarded,
         is_tail: bool,
     ) -> Result<Option<NodeId>> {
         let around = cx.builder.current_region();
@@ -156,31 +158,41 @@ impl FirstOrder<'_> {
         let suspended = cx.builder.suspend(around);
         let otherwise = self.begin_branch(cx, old_otherwise, gradient, is_tail)?;
         let receivers: BTreeSet<NodeId> = then.gradients.keys().chain(otherwise.gradients.keys()).copied().collect();
-        let otherwise = otherwise.end(cx.builder, &receivers)?;
+        let flagged: Vec<NodeId> =
+            receivers.iter().copied().filter(|id| then.has_guard(id) || otherwise.has_guard(id)).collect();
+        let is_given = |id| [&then, &otherwise].map(|branch| branch.gradients.contains_key(id));
+        let sides: Vec<[bool; 2]> = receivers.iter().map(is_given).collect();
+        let otherwise = otherwise.end(cx.builder, &receivers, &flagged)?;
         cx.builder.resume(suspended);
-        let then = then.end(cx.builder, &receivers)?;
-        let all = cx.builder.if_else(cx.builder.operands(id)[0], then, otherwise)?;
+        let then = then.end(cx.builder, &receivers, &flagged)?;
+
+        let (condition, builder) = (cx.builder.operands(id)[0], &mut *cx.builder);
+        let typed_like = receivers.iter().chain(flagged.iter().map(|_| &condition)).chain(is_tail.then_some(&id));
+        let types: Vec<Ty> = typed_like.map(|&id| builder.ty(id).clone()).collect();
+        let count = types.len();
+        let ty = if count == 1 { types[0].clone() } else { Ty::tuple(types) };
+        let all = builder.if_else_expecting(condition, [then, otherwise], Some(&ty))?;
 
         (self.sweep.pending, self.sweep.recall) = outside;
-        let is_single = receivers.len() + usize::from(is_tail) == 1;
-        let part = |builder: &mut Builder, index| if is_single { Ok(all) } else { builder.field(all, index) };
-        for (index, &receiver) in receivers.iter().enumerate() {
-            let gradient = part(cx.builder, index).and_then(|part| Derivative::from_node(cx.builder, part))?;
-            self.sweep.add(cx.builder, receiver, gradient)?;
+        let part = |builder: &mut Builder, index| if count == 1 { Ok(all) } else { builder.field(all, index) };
+        let negated = builder.op(&ops::LOGICAL_NOT, &[condition], &[])?;
+        for (index, (receiver, sides)) in receivers.iter().zip(sides).enumerate() {
+            let gradient = part(builder, index).and_then(|part| Derivative::from_node(builder, part))?;
+            let flag = match (flagged.binary_search(receiver), sides) {
+                (Ok(position), _) => Some(part(builder, receivers.len() + position)?),
+                (_, [true, true]) => None,
+                (_, [in_then, _]) => Some(if in_then { condition } else { negated }),
+            };
+            let guard = flag.map(|flag| Guard { flag, is_clean: true });
+            self.sweep.add(builder, *receiver, Guarded { gradient, guard })?;
         }
-        is_tail.then(|| part(cx.builder, receivers.len())).transpose()
+        is_tail.then(|| part(builder, count - 1)).transpose()
     }
 
-    fn begin_branch(
-        &mut self,
-        cx: &mut Rebuild,
-        old: RegionId,
-        gradient: &Derivative,
-        is_tail: bool,
-    ) -> Result<Branch> {
+    fn begin_branch(&mut self, cx: &mut Rebuild, old: RegionId, gradient: &Guarded, is_tail: bool) -> Result<Branch> {
         let region = cx.builder.begin_region()?;
         let result = cx.body(self, old)?;
-        let nodes = cx.builder[region].nodes.clone();
+        let nodes = cx.builder[region].nodes.to_vec();
         self.sweep.add(cx.builder, result, gradient.clone())?;
         let value = self.backward(cx, &nodes, is_tail.then_some(result))?;
         let gradients: BTreeMap<_, _> = self.sweep.pending.drain().collect();
@@ -194,14 +206,29 @@ impl FirstOrder<'_> {
 /// An open branch of the backward pass.
 struct Branch {
     /// Of the values from outside.
-    gradients: BTreeMap<NodeId, Derivative>,
+    gradients: BTreeMap<NodeId, Guarded>,
     value: Option<NodeId>,
 }
 
 impl Branch {
-    fn end(self, builder: &mut Builder, receivers: &BTreeSet<NodeId>) -> Result<RegionId> {
-        let gradient = |id| self.gradients.get(id).unwrap_or(&Derivative::Zero).to_node(builder, *id);
-        let fields = receivers.iter().map(gradient).chain(self.value.map(Ok)).collect::<Result<Vec<_>>>()?;
+    fn has_guard(&self, id: &NodeId) -> bool {
+        self.gradients.get(id).is_some_and(|given| given.guard.is_some())
+    }
+
+    fn end(mut self, builder: &mut Builder, receivers: &BTreeSet<NodeId>, flagged: &[NodeId]) -> Result<RegionId> {
+        self.gradients.values_mut().try_for_each(|given| given.clean(builder))?;
+        let mut fields = Vec::new();
+        for id in receivers {
+            fields
+                .push(self.gradients.get(id).map_or(&Derivative::Zero, |given| &given.gradient).to_node(builder, *id)?);
+        }
+        for given in flagged.iter().map(|id| self.gradients.get(id)) {
+            fields.push(match given.and_then(Guarded::flag) {
+                Some(flag) => flag,
+                None => builder.constant(Tensor::scalar(DType::Bool, f64::from(given.is_some()))?),
+            });
+        }
+        fields.extend(self.value);
         let result = if let [only] = fields[..] { only } else { builder.tuple(&fields)? };
         builder.end_region(result)
     }

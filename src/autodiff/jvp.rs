@@ -7,12 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Activity, FunctionActivity};
 use super::convert::{Conversion, Direction, map_tensors, tensors_of};
-use super::derivative::{Derivative, Fill, may_hold_floats};
-use super::lift::{Lifter, Scheme, Types};
+use super::derivative::{Derivative, Fill};
+use super::guard::Guarded;
+use super::lift::{Lifter, Scheme, Types, parts};
 use super::request::{Request, Target};
 use super::rules::Rules;
 use super::sweep::{Sweep, built_since};
-use super::tape::parts;
 use crate::ir::{Builder, Effects, Function, Kind, Module, NodeId, Operation, Rebuild, Ty};
 use crate::support::{Result, Symbol, ensure};
 
@@ -20,7 +20,7 @@ use crate::support::{Result, Symbol, ensure};
 pub fn jvp(module: &Module, target: &Target) -> Result<Module> {
     let (request, rules) = (Request::new(module, target, false)?, Rules::current());
     let function = module.function(&request.entry)?;
-    let lift = |ty: &Ty| if may_hold_floats(ty) { Ty::tuple([ty.clone(), ty.clone()]) } else { ty.clone() };
+    let lift = |ty: &Ty| if ty.may_hold_floats() { Ty::tuple([ty.clone(), ty.clone()]) } else { ty.clone() };
     let mut lifter = Lifter::new(module, request.entry, module.clone(), Types::new(lift, None), "forward")?;
     let activity = Activity::of(module, &request, &rules)?;
     let mut scheme = Forward::new(&rules, &activity);
@@ -97,7 +97,7 @@ impl<'a> Forward<'a> {
     }
 
     fn pair(&mut self, builder: &mut Builder, tensor: NodeId, tangent: Option<NodeId>) -> Result<NodeId> {
-        if !may_hold_floats(builder.ty(tensor)) {
+        if !builder.ty(tensor).may_hold_floats() {
             return Ok(tensor);
         }
         let zero = || Fill::Zeros.like(builder, tensor).inspect(|&zero| _ = self.zeros.insert(zero));
@@ -128,7 +128,7 @@ impl<'a> Forward<'a> {
         }
         let mut results = results.into_iter();
         map_tensors(builder, plain, old.ty(id), &mut |builder, tensor, ty| {
-            self.pair(builder, tensor, may_hold_floats(ty).then(|| results.next()).flatten().flatten())
+            self.pair(builder, tensor, ty.may_hold_floats().then(|| results.next()).flatten().flatten())
         })
     }
 
@@ -148,15 +148,15 @@ impl<'a> Forward<'a> {
             Ok(unknown)
         })?;
         let first = builder.node_count();
-        self.reverse.add(builder, result, gradient)?;
+        self.reverse.add(builder, result, gradient.into())?;
         self.reverse.run(builder, nodes)?;
         let rule = built_since(builder, first);
-        for (operand, gradient) in self.reverse.drain() {
+        for (operand, Guarded { gradient, .. }) in self.reverse.drain() {
             if let Some((gradient, &tangent)) = gradient.tensor().zip(tangents.get(&operand)) {
-                self.transpose.add(builder, gradient, Derivative::Tensor(tangent))?;
+                self.transpose.add(builder, gradient, Derivative::Tensor(tangent).into())?;
             }
         }
         self.transpose.run(builder, &rule).map_err(|error| error.context("forward mode"))?;
-        Ok(unknowns.iter().map(|unknown| self.transpose.pending.remove(unknown)?.tensor()).collect())
+        Ok(unknowns.iter().map(|&unknown| self.transpose.take(unknown).tensor()).collect())
     }
 }

@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::convert::{Conversion, Direction, map_tensors};
 use super::derivative::Fill;
-use super::lift::{Lifter, Scheme, Types, declare_generic, generated};
-use super::tape::closure;
+use super::lift::{Lifter, Scheme, Types, closure, declare_generic, generated};
 use crate::ir::{
     Builder, Copying, Effects, Function, Kind, MatchPattern, Module, NodeId, Op, Operation, Rebuild, RegionId,
     Signature, Ty,

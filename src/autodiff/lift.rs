@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{
-    Arm, Builder, Constructor, DataType, DataTypes, FuncType, Function, FunctionAttrs, Kind, MatchPattern, Module,
-    Mutator, NodeId, Rebuild, RegionId, Signature, Ty, TypeKind,
+    Arm, Builder, Constructor, DataType, DataTypes, FuncType, Function, FunctionAttrs, Kind, Match, MatchPattern,
+    Module, Mutator, NodeId, Rebuild, RegionId, Signature, Ty, TypeKind,
 };
 use crate::support::{Result, Symbol, bail, deep};
 use crate::transform::GENERATED;
@@ -78,9 +78,10 @@ impl Types {
         taken.extend(declared.constructor_names().map(Symbol::new));
         let mut fresh = |name: Symbol| {
             let mut fresh = Symbol::new(&format!("{name}_{suffix}"));
-            while !taken.insert(fresh) {
-                fresh = Symbol::new(&format!("{fresh}_"));
+            if taken.contains(&fresh) {
+                fresh = fresh.primed(|name| taken.contains(&name));
             }
+            taken.insert(fresh);
             fresh
         };
         // A copy changes the data types that mention the original.
@@ -203,6 +204,16 @@ impl<'a> Lifter<'a> {
     }
 }
 
+/// The two halves of what a tensor of type `plain` was lifted to, where it was.
+pub fn parts(builder: &mut Builder, lifted: NodeId, plain: &Ty) -> Result<Option<(NodeId, NodeId)>> {
+    plain.may_hold_floats().then(|| Ok((builder.project(lifted, 0)?, builder.project(lifted, 1)?))).transpose()
+}
+
+pub fn closure(builder: &mut Builder, body: impl FnOnce(&mut Builder) -> Result<NodeId>) -> Result<NodeId> {
+    let body = builder.region(body)?;
+    builder.lambda(body, Signature::default())
+}
+
 pub fn generated() -> FunctionAttrs {
     FunctionAttrs::default().with(GENERATED, 1)
 }
@@ -260,7 +271,11 @@ impl Mutator for Lifting<'_, '_> {
                     let arm = Arm { pattern: self.lifter.types.pattern(pattern), body: *body };
                     arms.push(cx.copy_arm(self, &arm, args[0])?);
                 }
-                cx.builder.match_arms(args[0], arms, cases.partial)
+                cx.builder.match_arms_expecting(
+                    args[0],
+                    Match { arms, partial: cases.partial },
+                    Some(&self.ty(old.ty(id))),
+                )
             }
             _ => cx.copy(self, id),
         }

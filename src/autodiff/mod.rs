@@ -9,6 +9,7 @@ mod convert;
 mod derivative;
 mod first_order;
 mod gradient;
+mod guard;
 mod jvp;
 mod lazy;
 mod lift;

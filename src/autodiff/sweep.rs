@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::derivative::Derivative;
+use super::guard::{Guard, Guarded};
 use super::recompute::Recall;
 use super::rules::{Rule, Rules};
 use super::tidy::tidy;
@@ -20,7 +21,7 @@ pub struct Sweep<'a> {
     rules: &'a Rules,
     pub varied: Varied<'a>,
     /// The gradients that have been gathered and not yet handed on.
-    pub pending: FxHashMap<NodeId, Derivative>,
+    pub pending: FxHashMap<NodeId, Guarded>,
     pub recall: Recall,
     definition_depth: usize,
 }
@@ -32,16 +33,30 @@ impl<'a> Sweep<'a> {
     }
 
     /// Adds to the gradient of `id`, where that is wanted.
-    pub fn add(&mut self, builder: &mut Builder, id: NodeId, gradient: Derivative) -> Result<()> {
+    pub fn add(&mut self, builder: &mut Builder, id: NodeId, more: Guarded) -> Result<()> {
         let id = self.recall.original(id);
-        if gradient.first_tensor().is_none() || !self.varied.holds(builder, id) {
+        if more.gradient.first_tensor().is_none() || !self.varied.holds(builder, id) {
             return Ok(());
         }
-        self.pending.entry(id).or_default().accumulate(builder, gradient)
+        self.gather(builder, id, None, more)
+    }
+
+    fn gather(&mut self, builder: &mut Builder, id: NodeId, field: Option<usize>, mut more: Guarded) -> Result<()> {
+        // Nothing lies behind a parameter, so its gradient needs no guard.
+        if more.guard.is_some() && matches!(builder.kind(id), Kind::Param) {
+            more.clean(builder)?;
+            more.guard = None;
+        }
+        self.pending.entry(id).or_default().accumulate(builder, field, more)
+    }
+
+    /// Takes out the gradient of a parameter, or of any node in a sweep without branches.
+    pub fn take(&mut self, id: NodeId) -> Derivative {
+        self.pending.remove(&id).unwrap_or_default().gradient
     }
 
     /// Takes out all that is pending, in the order of the nodes.
-    pub fn drain(&mut self) -> Vec<(NodeId, Derivative)> {
+    pub fn drain(&mut self) -> Vec<(NodeId, Guarded)> {
         let mut left: Vec<_> = self.pending.drain().collect();
         left.sort_unstable_by_key(|(id, _)| *id);
         left
@@ -56,20 +71,23 @@ impl<'a> Sweep<'a> {
     }
 
     /// Hands on the whole gradient of `id`.
-    pub fn step(&mut self, builder: &mut Builder, id: NodeId, gradient: Derivative) -> Result<()> {
+    pub fn step(&mut self, builder: &mut Builder, id: NodeId, Guarded { gradient, guard }: Guarded) -> Result<()> {
         let operands: SmallVec<[NodeId; 4]> = builder.operands(id).into();
         builder.set_span(builder[id].span);
         match (builder.kind(id).clone(), gradient) {
             (Kind::Op(operation), gradient) => self
-                .through_operator(builder, id, &operation, &operands, gradient)
+                .through_operator(builder, id, &operation, &operands, Guarded { gradient, guard })
                 .map_err(|error| error.at(builder.place(id))),
-            (Kind::Tuple, Derivative::Tuple(fields)) => {
-                operands.iter().zip(fields).try_for_each(|(&operand, field)| self.add(builder, operand, field))
-            }
-            (Kind::Field(index), gradient) => {
-                let whole = self.pending.entry(self.recall.original(operands[0])).or_default();
-                whole.field_mut(index as usize).accumulate(builder, gradient)
-            }
+            (Kind::Tuple, Derivative::Tuple(fields)) => operands
+                .iter()
+                .zip(fields)
+                .try_for_each(|(&operand, gradient)| self.add(builder, operand, Guarded { gradient, guard })),
+            (Kind::Field(index), gradient) => self.gather(
+                builder,
+                self.recall.original(operands[0]),
+                Some(index as usize),
+                Guarded { gradient, guard },
+            ),
             (other, _) => bail!(Unsupported, "a definition or a gradient rule cannot hold {}", other.describe()),
         }
     }
@@ -80,11 +98,11 @@ impl<'a> Sweep<'a> {
         id: NodeId,
         operation: &Operation,
         operands: &[NodeId],
-        gradient: Derivative,
+        whole: Guarded,
     ) -> Result<()> {
         let (rules, op) = (self.rules, operation.op);
-        let Some(after) = gradient.first_tensor() else { return Ok(()) };
-        let grads = result_gradients(builder, id, &gradient)?;
+        let Some(after) = whole.gradient.first_tensor() else { return Ok(()) };
+        let grads = result_gradients(builder, id, &whole.gradient)?;
         let mut values: SmallVec<[NodeId; 4]> = operands.iter().copied().chain([id]).collect();
         for value in &mut values {
             *value = self.recall.value(builder, &mut self.varied, *value, after)?;
@@ -93,7 +111,7 @@ impl<'a> Sweep<'a> {
         let rule: &dyn for<'e> Fn(&Backward<'_, 'e>, usize) -> Option<Expr<'e>> = match &rules.of(op) {
             Rule::BuiltIn(rule) => &{ *rule },
             Rule::Host(rule) => &***rule,
-            Rule::OfDefinition => return self.through_definition(builder, operation, args, gradient),
+            Rule::OfDefinition => return self.through_definition(builder, operation, args, whole),
             Rule::Zero => return Ok(()),
             Rule::Missing => bail!(Unsupported, "{} has no gradient; register one, or use stop_gradient", op.name),
         };
@@ -115,8 +133,10 @@ impl<'a> Sweep<'a> {
             let (wanted, given) = (builder.ty(operands[at]), builder.ty(part));
             let fits = wanted.accepts(given);
             ensure!(fits, Type, "the gradient of operand {} of {} must be {wanted}, not {given}", at + 1, op.name);
-            let part = Derivative::from_node(builder, part)?;
-            self.add(builder, operands[at], part)?;
+            let is_passed_on = whole.gradient.tensor() == Some(part);
+            let guard = whole.guard.map(|guard| Guard { is_clean: guard.is_clean && is_passed_on, ..guard });
+            let gradient = Derivative::from_node(builder, part)?;
+            self.add(builder, operands[at], Guarded { gradient, guard })?;
         }
         Ok(())
     }
@@ -126,7 +146,7 @@ impl<'a> Sweep<'a> {
         builder: &mut Builder,
         operation: &Operation,
         args: &[NodeId],
-        gradient: Derivative,
+        gradient: Guarded,
     ) -> Result<()> {
         let name = operation.op.name;
         ensure!(self.definition_depth < MAX_DEFINITION_DEPTH, Limit, "the definition of {name} never ends");

@@ -11,13 +11,14 @@ use rustc_hash::FxHashMap;
 
 use super::activity::{Activity, FunctionActivity};
 use super::convert::{Conversion, Direction, map_tensors, tensors_of};
-use super::derivative::{Derivative, Fill, may_hold_floats};
-use super::lift::{Lifter, Scheme, Types, declare_generic};
+use super::derivative::{Derivative, Fill};
+use super::guard::Guarded;
+use super::lift::{Lifter, Scheme, Types, closure, declare_generic, parts};
 use super::recompute::Recall;
 use super::request::Request;
 use super::rules::Rules;
 use super::sweep::{Sweep, built_since};
-use crate::ir::{Builder, Effects, Function, Kind, MatchPattern, Module, NodeId, Operation, Rebuild, Signature, Ty};
+use crate::ir::{Builder, Effects, Function, Kind, MatchPattern, Module, NodeId, Operation, Rebuild, Ty};
 use crate::ops;
 use crate::support::{Result, Symbol, bail};
 
@@ -31,7 +32,7 @@ pub fn differentiate(
 ) -> Result<(Module, Function)> {
     let function = source.function(&request.entry)?;
     let accumulators = if classic { Accumulators::ZeroFilled } else { Accumulators::optional(&mut output) };
-    let lift = move |ty: &Ty| match may_hold_floats(ty) {
+    let lift = move |ty: &Ty| match ty.may_hold_floats() {
         true => Ty::tuple([ty.clone(), Ty::reference(accumulators.content(ty))]),
         false => ty.clone(),
     };
@@ -87,16 +88,6 @@ pub fn differentiate(
     Ok((output, gradient))
 }
 
-/// The two halves of what a tensor of type `plain` was lifted to, where it was.
-pub fn parts(builder: &mut Builder, lifted: NodeId, plain: &Ty) -> Result<Option<(NodeId, NodeId)>> {
-    may_hold_floats(plain).then(|| Ok((builder.project(lifted, 0)?, builder.project(lifted, 1)?))).transpose()
-}
-
-pub fn closure(builder: &mut Builder, body: impl FnOnce(&mut Builder) -> Result<NodeId>) -> Result<NodeId> {
-    let body = builder.region(body)?;
-    builder.lambda(body, Signature::default())
-}
-
 #[derive(Clone, Copy)]
 enum Accumulators {
     ZeroFilled,
@@ -121,7 +112,7 @@ impl Accumulators {
     fn pair(self, builder: &mut Builder, tensor: NodeId) -> Result<NodeId> {
         let ty = builder.ty(tensor).clone();
         let first = match self {
-            _ if !may_hold_floats(&ty) => return Ok(tensor),
+            _ if !ty.may_hold_floats() => return Ok(tensor),
             Self::ZeroFilled => builder.op(&ops::ZEROS_LIKE, &[tensor], &[])?,
             Self::Optional { absent, .. } => builder.construct(absent, &[], Some(&self.content(&ty)))?,
         };
@@ -287,9 +278,9 @@ impl<'a> Tape<'a> {
         gradient: Derivative,
     ) -> Result<NodeId> {
         self.sweep.recall = Recall::plan(builder, step, None);
-        self.sweep.add(builder, last, gradient)?;
+        self.sweep.add(builder, last, gradient.into())?;
         self.sweep.run(builder, step)?;
-        for (value, gradient) in self.sweep.drain() {
+        for (value, Guarded { gradient, .. }) in self.sweep.drain() {
             let (Some(&accumulator), Some(gradient)) = (self.accumulator_of.get(&value), gradient.tensor()) else {
                 bail!(Internal, "a gradient has nowhere to go")
             };

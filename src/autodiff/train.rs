@@ -1,9 +1,8 @@
 //! A whole training step as one function: the loss, its gradients and the optimiser's update.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::convert::{map_tensors, tensors_of};
-use super::derivative::may_hold_floats;
 use super::gradient::{GradientOptions, PeakBytes, gradient};
 use super::request::{Target, positions_of};
 use crate::ir::{
@@ -89,7 +88,7 @@ fn only_loss_varies(module: &Module, function: &Function) -> Result<Function> {
     cx.copy_params(&mut Copying, RegionId::ROOT)?;
     let (result, mut is_loss) = (cx.body(&mut Copying, RegionId::ROOT)?, true);
     let result = map_tensors(&mut builder, result, ty, &mut |builder, tensor, ty| {
-        let stays = std::mem::take(&mut is_loss) || !may_hold_floats(ty);
+        let stays = std::mem::take(&mut is_loss) || !ty.may_hold_floats();
         if stays { Ok(tensor) } else { builder.op(&ops::STOP_GRADIENT, &[tensor], &[]) }
     })?;
     builder.finish(result, Signature::of(function.func_type(), &function.attrs))
@@ -124,12 +123,6 @@ fn append_update(module: &Module, gradient: &Function, weights: &[usize], option
     let parts = [builder.project(result, 0)?, new_weights, builder.tuple(&state)?];
     let result = builder.tuple(&parts)?;
     Ok(builder.finish(result, Signature::default())?.prune(&Effects::of(module)))
-}
-
-fn new_param(builder: &mut Builder, name: &str, ty: Ty) -> Result<NodeId> {
-    let taken = builder.params().iter().any(|&param| builder.param_name(param) == name);
-    ensure!(!taken, Argument, "the training step needs the name of the parameter %{name}");
-    builder.param(Some(name.into()), ty)
 }
 
 /// Squared gradients and `epsilon` are too small for 16 bits.
@@ -182,6 +175,12 @@ impl Mutator for Update<'_> {
 impl<'a> Update<'a> {
     /// Adds the parameters that the optimiser needs to train `params`.
     fn new(builder: &mut Builder, params: &[NodeId], options: &'a TrainOptions) -> Result<Self> {
+        let mut names: FxHashSet<String> =
+            builder.params().iter().map(|&param| builder.param_name(param).into()).collect();
+        let mut new_param = |builder: &mut Builder, name: &str, ty: Ty| {
+            ensure!(names.insert(name.into()), Argument, "the training step needs the name of the parameter %{name}");
+            builder.param(Some(name.into()), ty)
+        };
         let mut weights = Vec::new();
         for &param in params {
             let inputs = Input::flatten(builder.param_name(param), builder.ty(param))?;

@@ -1,6 +1,5 @@
 //! Which nodes of a function under construction depend on what is being differentiated by.
 
-use super::derivative::may_hold_floats;
 use super::rules::Rules;
 use crate::ir::{Function, Kind, NodeId};
 
@@ -27,7 +26,7 @@ impl<'a> Varied<'a> {
     /// Settles it for a node that nothing uses yet.
     pub fn set(&mut self, function: &Function, id: NodeId, varied: bool) {
         self.catch_up(function, id);
-        self.masks[id] = if varied && may_hold_floats(function.ty(id)) { WHOLE } else { 0 };
+        self.masks[id] = if varied && function.ty(id).may_hold_floats() { WHOLE } else { 0 };
     }
 
     pub fn holds(&mut self, function: &Function, id: NodeId) -> bool {
@@ -38,7 +37,7 @@ impl<'a> Varied<'a> {
     fn catch_up(&mut self, function: &Function, last: NodeId) {
         for id in (self.masks.len() as u32..=last.0).map(NodeId) {
             let mask = self.infer(function, id);
-            self.masks.push(if mask != 0 && may_hold_floats(function.ty(id)) { mask } else { 0 });
+            self.masks.push(if mask != 0 && function.ty(id).may_hold_floats() { mask } else { 0 });
         }
     }
 

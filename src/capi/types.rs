@@ -58,6 +58,7 @@ pub(super) fn read_type_name(name: &Text) -> Result<Symbol> {
 
 pub(super) fn read_type_params(names: Array<Text>, count: usize) -> Result<Vec<Symbol>> {
     let names = names.get(count, "type_params")?.iter().map(read_type_name).collect::<Result<Vec<_>>>()?;
+    names.iter().try_for_each(|name| crate::ir::check_type_name(name))?;
     if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
         bail!(Argument, "the type parameter {name} is given twice");
     }

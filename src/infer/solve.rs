@@ -1,5 +1,7 @@
 //! Finds a type for every node of every draft. A node whose rule needs a type that is still a hole waits for that hole.
 
+use std::fmt::Display;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -7,7 +9,7 @@ use super::place::Placement;
 use super::unify::{Unifier, first_hole};
 use super::{Draft, DraftKind, Fault, RegionRole};
 use crate::ir::{
-    Bindings, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind, TypePool,
+    Bindings, Callee, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind, TypePool,
 };
 use crate::support::limits::MAX_ERRORS;
 use crate::support::{Result, Symbol, bail, count, deep, ensure, error};
@@ -241,17 +243,17 @@ impl<'a> Solver<'a> {
         }
         let func = callee.as_func().ok_or_else(|| error!(Type, "a {callee} cannot be called"))?;
         let (subject, rigid) = match draft.nodes[draft.operands(site.id)[0]].kind {
-            DraftKind::Callee(name) => (format!("@{name}"), &[][..]),
-            _ => ("the function".into(), &draft.function_type(RegionId::ROOT).0.params[..]),
+            DraftKind::Callee(name) => (Callee(Some(name)), &[][..]),
+            _ => (Callee(None), &draft.function_type(RegionId::ROOT).0.params[..]),
         };
         let is_rigid = |name| rigid.iter().flat_map(Ty::tensors).any(|tensor| tensor.dims.contains(&Dim::Named(name)));
         self.apply(&subject, func, Bindings::for_call(func, is_rigid), args)
     }
 
     /// The result of `func` on `args`. Complete arguments bind its parameters as the builder will; holes stand for the rest.
-    fn apply(&mut self, subject: &str, func: &FuncType, mut bindings: Bindings, args: &[Ty]) -> Result<Ty> {
-        let wanted = count(func.params.len(), "argument");
-        ensure!(func.params.len() == args.len(), Type, "{subject} takes {wanted}, not {}", args.len());
+    fn apply(&mut self, subject: &dyn Display, func: &FuncType, mut bindings: Bindings, args: &[Ty]) -> Result<Ty> {
+        let (wanted, given) = (func.params.len(), args.len());
+        ensure!(wanted == given, Type, "{subject} takes {}, not {given}", count(wanted, "argument"));
         let pairs = || func.params.iter().zip(args);
         pairs().filter(|(_, arg)| !arg.has_holes()).for_each(|(formal, arg)| bindings.learn(formal, arg));
         bindings.fill_missing(|| self.solution.unifier.fresh());

@@ -1,5 +1,6 @@
 //! Builds a function node by node, giving each its type. `control.rs` has the nodes that own regions or call.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -20,7 +21,9 @@ pub struct Builder {
     pub(super) data_types: DataTypes,
     /// The open regions, outermost first, so that a region's depth is its position.
     pub(super) open: Vec<RegionId>,
-    types: TypePool,
+    pub(super) types: TypePool,
+    /// `p0`, `p1`..., as far as parameters have needed them.
+    pub(super) default_names: Vec<Arc<str>>,
     span: Span,
 }
 
@@ -204,7 +207,7 @@ impl Builder {
     /// Checks `args` against `formal`, and gives `result` under what they bind.
     pub(super) fn instantiate(
         &self,
-        subject: &str,
+        subject: &dyn Display,
         mut bindings: Bindings,
         formal: &[Ty],
         args: &[NodeId],
@@ -268,10 +271,11 @@ impl Builder {
         Ok(self.open_region(self.current_region()))
     }
 
-    fn open_region(&mut self, parent: RegionId) -> RegionId {
+    pub(super) fn open_region(&mut self, parent: RegionId) -> RegionId {
         let id = RegionId(self.function.regions.len() as u32);
         let (result, owner, depth) = (NodeId::NONE, NodeId::NONE, self.open.len() as u32);
-        self.function.regions.push(Region { params: vec![], recur: None, nodes: vec![], result, owner, parent, depth });
+        let (params, nodes) = Default::default();
+        self.function.regions.push(Region { params, recur: None, nodes, result, owner, parent, depth });
         self.open.push(id);
         id
     }

@@ -1,13 +1,14 @@
 //! The builder's functions, calls and branches.
 
+use std::fmt;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::coverage::missing_case;
 use super::{
-    Arm, Bindings, Builder, Dim, FuncType, Function, FunctionAttrs, Kind, Lambda, Match, MatchPattern, NodeId,
-    RegionId, Ty, TypeKind,
+    Arm, Bindings, Builder, Dim, FuncType, FunctionAttrs, Kind, Lambda, Match, MatchPattern, NodeId, RegionId, Ty,
+    TypeKind,
 };
 use crate::support::{Result, Symbol, bail, ensure, error};
 use crate::tensor::DType;
@@ -32,6 +33,15 @@ impl Signature {
     }
 }
 
+/// A global, or else a local function, as errors name it.
+pub struct Callee(pub Option<Symbol>);
+
+impl fmt::Display for Callee {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(name) = self.0 { write!(f, "@{name}") } else { f.write_str("the function") }
+    }
+}
+
 impl Builder {
     /// The local function whose body is the innermost open region, so that it can call itself. It will have type `ty`.
     pub fn recur(&mut self, ty: Ty) -> Result<NodeId> {
@@ -51,38 +61,7 @@ impl Builder {
         self.push_checked(Kind::Lambda(Arc::new(Lambda { body, attrs: signature.attrs })), &[], ty)
     }
 
-    /// Ends the global function.
-    pub fn finish(mut self, result: NodeId, signature: Signature) -> Result<Function> {
-        ensure!(self.open.len() == 1, Argument, "a branch or local function is still open");
-        self.check_visible(&[result])?;
-        self.function.regions[RegionId::ROOT].result = result;
-        let ty = self.function_type(RegionId::ROOT, &signature)?;
-        ty.check_extent()?;
-        self.name_params();
-        let mut function = Function { ty: Some(ty), attrs: signature.attrs, ..self.function };
-        if function.regions[1..].iter().any(|region| region.owner == NodeId::NONE) {
-            function = function.retain(|_| true);
-        }
-        function.nodes.shrink_to_fit();
-        function.operands.shrink_to_fit();
-        Ok(function)
-    }
-
-    /// Inputs are bound by name, so each parameter of a global gets one of its own.
-    fn name_params(&mut self) {
-        let params = self.params().to_vec();
-        let mut taken = FxHashSet::default();
-        let mut lacks_name = |param: &NodeId| !self[*param].name.clone().is_some_and(|name| taken.insert(name));
-        let nameless: Vec<_> = params.into_iter().enumerate().filter(|(_, param)| lacks_name(param)).collect();
-        for (position, param) in nameless {
-            let stem = self[param].name.clone().unwrap_or_else(|| "p".into());
-            let name =
-                (position..).map(|n| Arc::from(format!("{stem}{n}"))).find(|name| taken.insert(Arc::clone(name)));
-            self.set_name(param, name);
-        }
-    }
-
-    fn function_type(&self, body: RegionId, signature: &Signature) -> Result<Ty> {
+    pub(super) fn function_type(&self, body: RegionId, signature: &Signature) -> Result<Ty> {
         let given = self.ty(self[body].result);
         let result = signature.result.as_ref().unwrap_or(given).clone();
         ensure!(result.accepts(given), Type, "the function is declared to return {result}, but returns {given}");
@@ -104,12 +83,12 @@ impl Builder {
 
     /// As [`Self::call`]. `expected` gives a generic callee the type arguments that `args` do not.
     pub fn call_expecting(&mut self, callee: NodeId, args: &[NodeId], expected: Option<&Ty>) -> Result<NodeId> {
-        let operands = [&[callee], args].concat();
+        let operands: SmallVec<[NodeId; 8]> = std::iter::once(callee).chain(args.iter().copied()).collect();
         self.check_visible(&operands)?;
         let func = self.ty(callee).as_func().ok_or_else(|| error!(Type, "a {} cannot be called", self.ty(callee)))?;
-        let subject = if let Kind::Global(name) = self.kind(callee) { &format!("@{name}") } else { "the function" };
+        let subject = Callee(if let Kind::Global(name) = self.kind(callee) { Some(*name) } else { None });
         let ty =
-            self.instantiate(subject, self.call_bindings(callee, func), &func.params, args, &func.result, expected)?;
+            self.instantiate(&subject, self.call_bindings(callee, func), &func.params, args, &func.result, expected)?;
         self.push_checked(Kind::Call, &operands, ty)
     }
 

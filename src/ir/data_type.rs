@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Bindings, Ty, TypeKind, is_identifier};
+use super::{Bindings, Ty, TypeKind, check_type_name, is_identifier, is_keyword};
 use crate::support::{Result, Symbol, bail, count, deep, did_you_mean, ensure, error, join};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,16 +80,12 @@ impl DataTypes {
             ensure!(known.same_as(&ty), Type, "the type {} is defined twice", ty.name);
             return Ok(());
         }
-        for name in ty.constructors.iter().map(|constructor| &constructor.name).chain(&ty.params).chain([&ty.name]) {
-            ensure!(is_identifier(name), Type, "`{name}` cannot name a type or a constructor");
-        }
-        for (index, Constructor { name, .. }) in ty.constructors.iter().enumerate() {
-            let repeated = ty.constructors[..index].iter().any(|earlier| earlier.name == *name);
-            ensure!(
-                !repeated && self.find_constructor(*name).is_none(),
-                Type,
-                "the constructor {name} is defined twice"
-            );
+        ty.params.iter().chain([&ty.name]).try_for_each(|name| check_type_name(name))?;
+        let mut named = FxHashSet::default();
+        for &Constructor { name, .. } in &ty.constructors {
+            ensure!(is_identifier(&name) && !is_keyword(&name), Type, "`{name}` cannot name a constructor");
+            let is_new = named.insert(name) && self.find_constructor(name).is_none();
+            ensure!(is_new, Type, "the constructor {name} is defined twice");
         }
         let table = Arc::make_mut(self.0.get_or_insert_default());
         let position = table.types.len();

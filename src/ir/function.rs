@@ -180,11 +180,11 @@ pub struct Node {
 /// A function's body, a branch or a `match` arm. Its nodes run in order, each once.
 #[derive(Clone, Debug)]
 pub struct Region {
-    pub params: Vec<NodeId>,
+    pub params: SmallVec<[NodeId; 4]>,
     /// The `Recur` node of a local function's body, where it has one.
     pub recur: Option<NodeId>,
     /// All its other nodes.
-    pub nodes: Vec<NodeId>,
+    pub nodes: SmallVec<[NodeId; 4]>,
     /// A node of this region or of one around it.
     pub result: NodeId,
     /// `NONE` for the root, and until the owner is built.
@@ -326,7 +326,7 @@ impl Function {
 
     /// The nodes of `region` and of the regions inside it, parameters left out, in no promised order.
     pub fn nodes_within(&self, region: RegionId) -> Vec<NodeId> {
-        let mut nodes = self[region].nodes.clone();
+        let mut nodes = self[region].nodes.to_vec();
         let mut next = 0;
         while let Some(&id) = nodes.get(next) {
             self.kind(id).regions().into_iter().for_each(|inner| nodes.extend(&self[inner].nodes));

@@ -4,7 +4,9 @@
 //! their users, and the nodes of a region before the node that owns it. Finished functions never change; a pass builds
 //! a new one with a [`Builder`], usually through a [`Mutator`].
 
+mod adjacency;
 mod attr;
+mod attr_spec;
 mod builder;
 mod control;
 mod coverage;
@@ -13,7 +15,9 @@ mod dominators;
 mod effects;
 mod emitter;
 mod equal;
+mod finish;
 mod function;
+mod function_attrs;
 mod inputs;
 mod module;
 mod op;
@@ -22,19 +26,23 @@ mod prune;
 mod rebuild;
 mod relations;
 mod shape;
+mod spelling;
 mod types;
 mod uses;
 mod verify;
 
-pub use attr::{Attr, AttrKind, AttrSpec, FunctionAttrs, Preset, Quoted, is_identifier};
+pub use adjacency::Adjacency;
+pub use attr::Attr;
+pub use attr_spec::{AttrKind, AttrSpec, Preset};
 pub use builder::Builder;
-pub use control::Signature;
+pub use control::{Callee, Signature};
 pub use data_type::{Constructor, DataType, DataTypes, MatchPattern};
 pub use dominators::Dominators;
 pub use effects::{Effect, Effects};
 pub use emitter::{Emitter, Expr};
 pub use equal::first_difference;
 pub use function::{Arm, Function, Kind, Lambda, Match, Node, NodeId, Region, RegionId, Span};
+pub use function_attrs::FunctionAttrs;
 pub use inputs::{Input, Sizes};
 pub use module::Module;
 pub use op::{Application, Backward, Cut, Evaluation, Gradient, GradientRule};
@@ -43,6 +51,7 @@ pub use operation::Operation;
 pub use rebuild::{Copying, Mutator, Rebuild};
 pub use relations::Bindings;
 pub use shape::{Dim, Dims, TensorType};
+pub use spelling::{Quoted, Spelled, check_type_name, is_identifier, is_keyword};
 pub use types::{FuncType, Ty, TypeKind, TypePool};
 pub use uses::Uses;
 pub use verify::verify;

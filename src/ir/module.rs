@@ -39,13 +39,17 @@ impl Module {
 
     /// Adds a function, or replaces the one of that name. The nodes that name it must carry its type.
     pub fn set(&mut self, name: Symbol, function: impl Into<Arc<Function>>) {
-        match self.position(name) {
-            Some(position) => self.functions[position].1 = function.into(),
-            None => {
-                self.positions.insert(name, self.functions.len());
-                self.functions.push((name, function.into()));
-            }
+        let position = *self.positions.entry(name).or_insert(self.functions.len());
+        match self.functions.get_mut(position) {
+            Some((_, old)) => *old = function.into(),
+            None => self.functions.push((name, function.into())),
         }
+    }
+
+    /// Makes room for this many more functions.
+    pub fn reserve(&mut self, functions: usize) {
+        self.functions.reserve(functions);
+        self.positions.reserve(functions);
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(Symbol) -> bool) {

@@ -73,9 +73,7 @@ impl Operation {
 
     /// The attributes that differ from their defaults.
     pub fn explicit_attrs(&self) -> impl Iterator<Item = (&'static str, &Attr)> {
-        self.attrs()
-            .filter(|(spec, value)| spec.default().as_ref() != Some(value))
-            .map(|(spec, value)| (spec.name, value))
+        self.attrs().filter(|(spec, value)| !spec.is_default(value)).map(|(spec, value)| (spec.name, value))
     }
 
     /// `None` where the operator has no such attribute.

@@ -52,7 +52,7 @@ impl Function {
         self.regions.retain(|_| is_live.next() == Some(&true));
         for Region { params, recur, nodes, result, owner, parent, .. } in &mut self.regions {
             for list in [params, nodes] {
-                list.retain_mut(|id| new_id(*id).map(|new| *id = new).is_some());
+                list.retain(|id| new_id(*id).map(|new| *id = new).is_some());
             }
             *recur = recur.and_then(new_id);
             *result = new_ids[*result];

@@ -95,7 +95,7 @@ impl<'a> Rebuild<'a> {
         let old = self.old;
         let same_file = old.source == self.builder.source;
         let order = mutator.order(old, region);
-        for &id in order.as_ref().unwrap_or(&old[region].nodes) {
+        for &id in order.as_deref().unwrap_or(&old[region].nodes) {
             if same_file {
                 self.builder.set_span(old[id].span);
             }

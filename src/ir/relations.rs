@@ -65,6 +65,15 @@ impl Ty {
         }
     }
 
+    /// Whether it names this type parameter of a function around it.
+    fn has_free_var(&self, name: Symbol) -> bool {
+        match self.kind() {
+            TypeKind::Var(own) => *own == name,
+            TypeKind::Func(generic) if generic.type_params.contains(&name) => false,
+            _ => self.has_vars() && self.children().any(|child| deep(|| child.has_free_var(name))),
+        }
+    }
+
     fn join_children(&self, other: &Ty) -> Option<Ty> {
         let joined: Option<Vec<Ty>> = self.children().zip(other.children()).map(|(a, b)| deep(|| a.join(b))).collect();
         let mut joined = joined?.into_iter();
@@ -124,6 +133,17 @@ impl Bindings {
         self.types.extend_from_slice(&outer.types);
         self.dims.extend_from_slice(&outer.dims);
         self
+    }
+
+    /// These bindings, with `outer` applied to their values.
+    pub fn under(mut self, outer: &Bindings) -> Self {
+        self.types.iter_mut().filter_map(|(_, value)| value.as_mut()).for_each(|value| *value = outer.apply(value));
+        self.dims.iter_mut().for_each(|(_, dim)| *dim = outer.apply_to_dim(*dim));
+        self
+    }
+
+    fn apply_to_dim(&self, dim: Dim) -> Dim {
+        if let Dim::Named(name) = dim { self.dim_of(name).unwrap_or(dim) } else { dim }
     }
 
     pub fn set_dim(&mut self, name: Symbol, dim: Dim) {
@@ -203,16 +223,31 @@ impl Bindings {
         }
         match ty.kind() {
             TypeKind::Var(name) => self.type_of(*name).unwrap_or(ty).clone(),
-            TypeKind::Tensor(tensor) => {
-                let apply = |&dim| if let Dim::Named(name) = dim { self.dim_of(name).unwrap_or(dim) } else { dim };
-                Ty::tensor(tensor.dims.iter().map(apply), tensor.dtype)
-            }
+            TypeKind::Tensor(tensor) => Ty::tensor(tensor.dims.iter().map(|&dim| self.apply_to_dim(dim)), tensor.dtype),
             TypeKind::Func(generic) if !generic.type_params.is_empty() => {
-                let mut outer = self.clone();
-                outer.types.retain(|(name, _)| !generic.type_params.contains(name));
-                ty.map_children(|child| outer.apply(child))
+                let (type_params, inside) = self.inside(generic);
+                let apply = |ty| deep(|| inside.apply(ty));
+                let (params, result) = (generic.params.iter().map(apply).collect(), apply(&generic.result));
+                Ty::new(TypeKind::Func(FuncType { type_params, params, result }))
             }
             _ => ty.map_children(|child| self.apply(child)),
         }
+    }
+
+    /// The type parameters that `generic` has under these bindings, and the bindings that hold inside it. A parameter is
+    /// renamed where it would capture a name in one of the values.
+    pub fn inside(&self, generic: &FuncType) -> (Vec<Symbol>, Bindings) {
+        let is_visible = |(name, _): &&(Symbol, _)| !generic.type_params.contains(name);
+        let values = || self.types.iter().filter(is_visible).filter_map(|(_, value)| value.as_ref());
+        let mut names = generic.type_params.clone();
+        for index in 0..names.len() {
+            if values().any(|value| value.has_free_var(names[index])) {
+                let own = || generic.params.iter().chain([&generic.result]);
+                let is_taken = |new| names.contains(&new) || values().chain(own()).any(|ty| ty.has_free_var(new));
+                names[index] = names[index].primed(is_taken);
+            }
+        }
+        let variables: Vec<Ty> = names.iter().copied().map(Ty::var).collect();
+        (names, Bindings::of_types(&generic.type_params, &variables).within(self))
     }
 }

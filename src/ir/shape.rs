@@ -4,6 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::spelling::{Spelled, write_list};
 use crate::support::{Result, Symbol, ensure, error, join};
 use crate::tensor::{DType, Shape, byte_size};
 
@@ -71,8 +72,7 @@ impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Dim::Fixed(size) => write!(f, "{size}"),
-            Dim::Named(name) if super::attr::is_identifier(name) => write!(f, "{name}"),
-            Dim::Named(name) => write!(f, "{}", super::attr::Quoted(name)),
+            Dim::Named(name) => Spelled(name).fmt(f),
             Dim::Unknown => f.write_str("?"),
         }
     }
@@ -137,7 +137,7 @@ impl fmt::Display for TensorType {
             return write!(f, "{}", self.dtype);
         }
         f.write_str("Tensor[(")?;
-        super::types::write_list(f, &self.dims)?;
+        write_list(f, &self.dims)?;
         write!(f, "), {}]", self.dtype)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::spelling::write_list;
 use super::{Dim, TensorType};
 use crate::support::limits::{MAX_TYPE_DEPTH, MAX_TYPE_SIZE};
 use crate::support::{Result, Symbol, deep, ensure, error};
@@ -28,6 +29,7 @@ const VARIABLE: u8 = 4;
 const HOLE: u8 = 8;
 /// Something other than tensors and tuples.
 const OBJECT: u8 = 16;
+const FLOAT: u8 = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TypeKind {
@@ -65,11 +67,13 @@ impl TypeKind {
 impl Ty {
     pub fn new(kind: TypeKind) -> Self {
         let mut holds = match &kind {
-            TypeKind::Tensor(tensor) => tensor.dims.iter().fold(0, |holds, dim| match dim {
-                Dim::Fixed(_) => holds,
-                Dim::Named(_) => holds | NAMED_DIM,
-                Dim::Unknown => holds | UNKNOWN_DIM,
-            }),
+            TypeKind::Tensor(tensor) => {
+                tensor.dims.iter().fold(FLOAT * u8::from(tensor.dtype.is_float()), |holds, dim| match dim {
+                    Dim::Fixed(_) => holds,
+                    Dim::Named(_) => holds | NAMED_DIM,
+                    Dim::Unknown => holds | UNKNOWN_DIM,
+                })
+            }
             TypeKind::Tuple(_) => 0,
             TypeKind::Var(_) => VARIABLE | OBJECT,
             TypeKind::Hole(_) => HOLE | OBJECT,
@@ -174,6 +178,11 @@ impl Ty {
         self.0.holds & OBJECT == 0
     }
 
+    /// Whether a value may hold floats, as any but integer and `bool` tensors and tuples of those may.
+    pub fn may_hold_floats(&self) -> bool {
+        self.0.holds & (FLOAT | OBJECT) != 0
+    }
+
     /// Whether two values of these types have the same shapes in every run.
     pub fn provably_equals(&self, other: &Ty) -> bool {
         !self.has_unknown_dims() && self == other
@@ -252,10 +261,6 @@ impl Hash for Ty {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.0.hash);
     }
-}
-
-pub(super) fn write_list<T: fmt::Display>(f: &mut fmt::Formatter, items: &[T]) -> fmt::Result {
-    items.iter().enumerate().try_for_each(|(n, item)| write!(f, "{}{item}", if n == 0 { "" } else { ", " }))
 }
 
 fn write_bracketed<T: fmt::Display>(f: &mut fmt::Formatter, items: &[T]) -> fmt::Result {

@@ -5,29 +5,8 @@ use std::sync::{LazyLock, Mutex, PoisonError, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::FAMILIES;
-use crate::ir::{Op, OpDef, is_identifier};
+use crate::ir::{Op, OpDef, is_identifier, is_keyword};
 use crate::support::{Result, did_you_mean, ensure, error};
-
-/// Words that text would not read as an operator.
-const KEYWORDS: &[&str] = &[
-    "def",
-    "type",
-    "extern",
-    "fn",
-    "let",
-    "if",
-    "else",
-    "match",
-    "ref",
-    "ref_read",
-    "ref_write",
-    "meta",
-    "free_var",
-    "True",
-    "False",
-    "None",
-    "_",
-];
 
 static BUILT_IN: LazyLock<FxHashMap<&str, Op>> = LazyLock::new(|| built_in().map(|op| (op.name, op)).collect());
 static REGISTERED: RwLock<Vec<Op>> = RwLock::new(Vec::new());
@@ -58,7 +37,7 @@ pub fn lookup(name: &str) -> Result<Op> {
 
 /// Refuses a name that text could not spell, or that is taken.
 fn check_new_name(name: &str) -> Result<()> {
-    let is_word = name.split('.').all(is_identifier) && !KEYWORDS.contains(&name);
+    let is_word = name.split('.').all(is_identifier) && !is_keyword(name) && name != "None";
     ensure!(is_word, Argument, "`{name}` cannot name an operator");
     ensure!(find(name).is_none(), Argument, "an operator named `{name}` exists already");
     Ok(())

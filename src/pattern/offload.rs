@@ -1,14 +1,16 @@
 //! Merging neighbouring matches into the largest regions that form no cycle, and making each a global function.
 
-use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::outline::{Group, Grouping, Marks, Nodes, exported};
-use super::partition::{Partitioner, Selection};
+use super::partition::Partitioner;
 use super::purity::are_pure;
 use super::schedule::Schedule;
+use super::selection::Selection;
 use super::{PartitionOptions, RuleSet};
 use crate::ir::{Builder, Effects, Function, FunctionAttrs, Kind, Module, NodeId, Rebuild, Signature};
-
 use crate::support::{Cancel, Result, Symbol, ensure};
 
 /// Partitions, and moves each region of matches into a global with `Compiler=target`. Calls of `Composite` functions
@@ -36,14 +38,17 @@ pub fn offload(
             return Ok(None);
         }
         let (regions, parts) = merge(selection.finish())?;
+        globals.builder.set_source(function.source.clone());
         let replace = &mut |cx: &mut Rebuild, index: usize| {
             cancel.check()?;
-            globals.call(cx, &regions.groups[index], &parts[index])
+            globals.call(cx, &regions.groups[index], parts.of(index))
         };
         Ok(Some(regions.rebuild(&module.data_types, replace)?.prune(&effects)))
     })?;
     // A region whose results nothing needs has lost its call.
-    let called: FxHashSet<Symbol> = offloaded.functions().iter().flat_map(|(_, function)| function.globals()).collect();
+    let mut called = FxHashSet::with_capacity_and_hasher(globals.made.len(), FxBuildHasher);
+    called.extend(offloaded.functions().iter().flat_map(|(_, function)| function.globals()));
+    offloaded.reserve(globals.made.len());
     for (name, function) in globals.made.into_iter().filter(|(name, _)| called.contains(name)) {
         offloaded.set(name, function);
     }
@@ -85,10 +90,23 @@ fn add_connections(function: &Function, effects: &Effects, rules: &RuleSet, sele
     }
 }
 
-/// The regions, and for each the groups that it is made of, in an order in which they can run.
-fn merge(matches: Grouping) -> Result<(Grouping, Vec<Vec<Group>>)> {
+/// The groups that each region is made of, in an order in which they can run.
+struct Parts {
+    groups: Vec<Group>,
+    /// Where those of each region begin, and where the last end.
+    starts: Vec<usize>,
+}
+
+impl Parts {
+    fn of(&self, region: usize) -> &[Group] {
+        &self.groups[self.starts[region]..self.starts[region + 1]]
+    }
+}
+
+/// The regions, and their parts.
+fn merge(matches: Grouping) -> Result<(Grouping, Parts)> {
     let Grouping { function, mut schedule, mut groups } = matches;
-    groups.sort_by_key(|group| schedule.position(group.nodes[0]));
+    groups.sort_by_cached_key(|group| schedule.position(group.nodes[0]));
     let mut is_offloaded = vec![false; function.node_count()];
     groups
         .iter()
@@ -98,18 +116,13 @@ fn merge(matches: Grouping) -> Result<(Grouping, Vec<Vec<Group>>)> {
     join_by_stage(&mut schedule, &is_offloaded)?;
     join_remaining(&mut schedule, function, &is_offloaded);
 
-    let mut number_of = vec![u32::MAX; function.node_count()];
-    let mut parts: Vec<Vec<Group>> = Vec::new();
-    for group in groups {
-        let number = &mut number_of[schedule.leader(group.nodes[0])];
-        if *number == u32::MAX {
-            *number = parts.len() as u32;
-            parts.push(Vec::with_capacity(1));
-        }
-        parts[*number as usize].push(group);
-    }
-    let (exported, mut known) = (exported(function, &schedule, parts.iter().flatten()), Marks::new(function));
-    let region = |parts: &Vec<Group>| {
+    groups.sort_by_cached_key(|group| schedule.position(group.nodes[0]));
+    let unit = |index: usize| schedule.leader(groups[index].nodes[0]);
+    let starts = (0..groups.len()).filter(|&index| index == 0 || unit(index) != unit(index - 1));
+    let parts = Parts { starts: starts.chain([groups.len()]).collect(), groups };
+    let (exported, mut known) = (exported(function, &schedule, parts.groups.iter()), Marks::new(function));
+    let region = |index| {
+        let parts = parts.of(index);
         let mut region =
             Group { nodes: parts.iter().flat_map(|part| part.nodes.iter().copied()).collect(), ..Group::default() };
         region.nodes.sort_unstable();
@@ -121,7 +134,7 @@ fn merge(matches: Grouping) -> Result<(Grouping, Vec<Vec<Group>>)> {
         region.complete_results(&exported);
         region
     };
-    let groups = parts.iter().map(region).collect();
+    let groups = (0..parts.starts.len() - 1).map(region).collect();
     Ok((Grouping { function, schedule, groups }, parts))
 }
 
@@ -184,7 +197,8 @@ struct Globals<'a> {
     stem: String,
     next_number: usize,
     attrs: FunctionAttrs,
-    made: Vec<(Symbol, Function)>,
+    builder: Builder,
+    made: Vec<(Symbol, Arc<Function>)>,
 }
 
 impl<'a> Globals<'a> {
@@ -195,6 +209,7 @@ impl<'a> Globals<'a> {
             stem,
             next_number: 0,
             attrs: FunctionAttrs::default().with("Compiler", target),
+            builder: Builder::new(&module.data_types),
             made: Vec::new(),
         }
     }
@@ -223,15 +238,13 @@ impl<'a> Globals<'a> {
         if !parts.iter().all(|part| fits_global(cx.old, part)) {
             return build_parts(cx);
         }
-        let mut inner = Builder::new(&self.module.data_types);
-        inner.set_source(cx.old.source.clone());
-        let caller = std::mem::replace(cx.builder, inner);
+        std::mem::swap(cx.builder, &mut self.builder);
         let result = region.define(cx, |cx, _| build_parts(cx));
-        let global =
-            std::mem::replace(cx.builder, caller).finish(result?, Signature::with_attrs(self.attrs.clone()))?;
+        std::mem::swap(cx.builder, &mut self.builder);
+        let global = self.builder.finish_and_restart(result?, Signature::with_attrs(self.attrs.clone()))?;
         let name = self.fresh_name();
         let callee = cx.builder.global(name, global.func_ty().clone())?;
-        self.made.push((name, global));
+        self.made.push((name, Arc::new(global)));
         let args = region.arguments(cx);
         region.call(cx.builder, callee, &args)
     }

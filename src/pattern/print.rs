@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{AttrPatterns, Call, Dominates, Form, List, Part, Pattern, TypePattern, ValuePattern};
-use crate::ir::Quoted;
+use crate::ir::{Quoted, Spelled};
 use crate::support::{deep, join};
 
 /// From loosest to tightest.
@@ -44,7 +44,7 @@ impl Display for Pattern {
             Form::Var(Some(name)) => write!(f, "var({})", Quoted(name)),
             Form::Const(None) => f.write_str("const"),
             Form::Const(Some(number)) => write!(f, "const({number})"),
-            Form::Global(name) => write!(f, "@{name}"),
+            Form::Global(name) => write!(f, "@{}", Spelled(name)),
             Form::Op(op) => f.write_str(op.name),
             Form::Class(class) => write!(f, "#{}", class.name()),
             Form::Constructor(name) => write!(f, "{name}"),

@@ -2,40 +2,12 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Effect, Effects, Function, NodeId, RegionId};
+use crate::ir::{Adjacency, Effect, Effects, Function, NodeId, RegionId};
 use crate::support::{Result, deep, ensure};
 
 /// Edges that one search for a cycle may always follow. Longer searches draw on a store that is proportional to the
 /// function, which keeps the total linear.
 const FREE_EDGES: usize = 512;
-
-/// For each node, a list of nodes.
-struct Adjacency {
-    starts: Vec<u32>,
-    nodes: Vec<NodeId>,
-}
-
-impl Adjacency {
-    fn new(count: usize, edges: impl DoubleEndedIterator<Item = (NodeId, NodeId)> + Clone) -> Self {
-        let mut starts = vec![0u32; count + 1];
-        edges.clone().for_each(|(from, _)| starts[from] += 1);
-        let mut total = 0;
-        for end in &mut starts {
-            total += *end;
-            *end = total;
-        }
-        let mut nodes = vec![NodeId::NONE; total as usize];
-        for (from, to) in edges.rev() {
-            starts[from] -= 1;
-            nodes[starts[from] as usize] = to;
-        }
-        Self { starts, nodes }
-    }
-
-    fn of(&self, id: NodeId) -> &[NodeId] {
-        &self.nodes[self.starts[id] as usize..self.starts[id.index() + 1] as usize]
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -62,8 +34,8 @@ impl Schedule {
         collect_edges(function, &effects.of_nodes(function), RegionId::ROOT, &mut Vec::new(), &mut edges);
         let count = function.node_count();
         Self {
-            needs: Adjacency::new(count, edges.iter().copied()),
-            needed_by: Adjacency::new(count, edges.iter().map(|&(user, needed)| (needed, user))),
+            needs: Adjacency::new(count, || edges.iter().copied()),
+            needed_by: Adjacency::new(count, || edges.iter().map(|&(user, needed)| (needed, user))),
             leader: function.ids().collect(),
             next_member: function.ids().collect(),
             position: (0..count as u32).collect(),

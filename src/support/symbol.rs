@@ -1,16 +1,24 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{PoisonError, RwLock};
+
+use rustc_hash::FxBuildHasher;
 
 /// An interned name: of a global, a type, a constructor, a dimension or a function attribute. It is `Copy`, compares
 /// by address and lives as long as the library, so the names of locals, which are many, are not symbols.
 #[derive(Clone, Copy)]
-pub struct Symbol(&'static String);
+pub struct Symbol(&'static Entry);
 
-/// Each string ends in a NUL, so that C can borrow it.
+struct Entry {
+    /// Of the text and not the address, so that tables have the same order in every run.
+    hash: u64,
+    /// It ends in a NUL, so that C can borrow it.
+    text: Box<str>,
+}
+
 static TABLE: RwLock<BTreeMap<&'static str, Symbol>> = RwLock::new(BTreeMap::new());
 
 impl Symbol {
@@ -20,18 +28,30 @@ impl Symbol {
         }
         let mut table = TABLE.write().unwrap_or_else(PoisonError::into_inner);
         table.get(name).copied().unwrap_or_else(|| {
-            let symbol = Self(Box::leak(Box::new(format!("{name}\0"))));
+            let entry = Entry { hash: FxBuildHasher.hash_one(name), text: [name, "\0"].concat().into() };
+            let symbol = Self(Box::leak(Box::new(entry)));
             table.insert(symbol.as_str(), symbol);
             symbol
         })
     }
 
+    /// This name with as many `_` after it as it takes to be free, and at least one.
+    pub fn primed(self, is_taken: impl Fn(Symbol) -> bool) -> Self {
+        let mut name = self;
+        loop {
+            name = Self::new(&format!("{name}_"));
+            if !is_taken(name) {
+                return name;
+            }
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
-        &self.0[..self.0.len() - 1]
+        &self.0.text[..self.0.text.len() - 1]
     }
 
     pub fn as_c_str(self) -> &'static CStr {
-        CStr::from_bytes_until_nul(self.0.as_bytes()).unwrap_or_default()
+        CStr::from_bytes_until_nul(self.0.text.as_bytes()).unwrap_or_default()
     }
 }
 
@@ -57,10 +77,9 @@ impl PartialEq for Symbol {
 
 impl Eq for Symbol {}
 
-/// Hashes the text and not the address, so that tables have the same order in every run.
 impl Hash for Symbol {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.as_str().hash(state);
+        state.write_u64(self.0.hash);
     }
 }
 

@@ -38,10 +38,6 @@ impl Meter {
         self.total.load(Relaxed)
     }
 
-    pub fn live_bytes(&self) -> usize {
-        self.live.load(Relaxed)
-    }
-
     pub fn acquire(&self, bytes: usize) -> Result<()> {
         let live = self.live.fetch_add(bytes, Relaxed).saturating_add(bytes);
         if let Some(limit) = self.limit.filter(|&limit| live > limit) {

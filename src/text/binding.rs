@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
             value = self.draft.push(DraftKind::Annotation, &[value], span);
             self.draft.nodes[value].declared = declared;
         }
-        name.into_iter().for_each(|name| self.scope.bind(name, value));
+        name.into_iter().for_each(|name| self.scope.bind(&name, value));
         Ok(value)
     }
 
@@ -118,7 +118,7 @@ impl<'a> Parser<'a> {
             Name::Text(_) if value.index() >= first_new => self.draft.nodes[value].name = Some(shared_name(&name)),
             Name::Text(_) => {}
         }
-        self.scope.bind_everywhere(name, value);
+        self.scope.bind_everywhere(&name, value);
         Ok(value)
     }
 
@@ -134,7 +134,7 @@ impl<'a> Parser<'a> {
                 error!(Syntax, "%{name} is a free variable: no parameter or `let` of @{} binds it", self.draft.name),
             )?;
         }
-        self.scope.bind_everywhere(name, id);
+        self.scope.bind_everywhere(&name, id);
         Ok(())
     }
 
@@ -157,7 +157,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Without metadata, TVM spells out devices and maps. They read as the name of their kind, as they do with it.
-    fn function_attr(&mut self) -> Result<Attr> {
+    pub fn function_attr(&mut self) -> Result<Attr> {
         let kind = match self.scanner.peek_word() {
             "VirtualDevice" => self.scanner.word("a device")?,
             "" if self.scanner.peek() == b'{' => "Map",
@@ -191,10 +191,10 @@ impl<'a> Parser<'a> {
         let body = self.draft.add_region(RegionRole::Branch);
         let recur = own_name.map(|name| {
             let recur = self.push(Kind::Recur, &[], span);
-            self.scope.bind(name, recur);
+            self.scope.bind(&name, recur);
             recur
         });
-        let type_params = self.declare_type_params()?;
+        let type_params = self.declare_distinct_type_params()?;
         self.scanner.expect("(")?;
         let mut attrs = FunctionAttrs::default();
         self.list(")", |parser| {
@@ -224,7 +224,7 @@ impl<'a> Parser<'a> {
             self.invalid(self.draft.nodes[id].span, error!(Syntax, "%{name} is declared twice"))?;
         }
         self.draft.regions[region].params.push(id);
-        self.scope.bind(name, id);
+        self.scope.bind(&name, id);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::parser::{Parser, meta_reference};
 use super::scope::Name;
+use super::tvm_calls::{fill_slice_bounds, places_on_device};
 use crate::infer::{DraftKind, RegionRole};
 use crate::ir::{Attr, Kind, NodeId, Op, Operation, Span};
 use crate::ops;
@@ -184,6 +185,9 @@ impl<'a> Parser<'a> {
         if let Some((constructor, arity)) = op.is_none().then(constructor).flatten() {
             return self.construct(constructor, arity, span);
         }
+        if op.is_none() && places_on_device(name) {
+            return self.placed_value();
+        }
         let has_operands = self.scanner.eat("(");
         let (mut operands, mut attrs) = (SmallVec::<[NodeId; 4]>::new(), Vec::new());
         let mut first = true;
@@ -199,6 +203,9 @@ impl<'a> Parser<'a> {
             } else {
                 operands.push(self.expression()?);
             }
+        }
+        if op == Some(&ops::STRIDED_SLICE) {
+            fill_slice_bounds(&mut attrs);
         }
         match op {
             Some(op) if has_operands => self.operation(op, &operands, &attrs, span),
@@ -224,7 +231,15 @@ impl<'a> Parser<'a> {
 
     fn operation(&mut self, op: Op, operands: &[NodeId], attrs: &[(&str, Attr)], span: Span) -> Result<NodeId> {
         match Operation::new(op, attrs) {
-            Ok(operation) => Ok(self.push(Kind::Op(operation), operands, span)),
+            Ok(mut operation) => {
+                if !op.attrs.is_empty() {
+                    operation = self.operations.get(&operation).cloned().unwrap_or_else(|| {
+                        self.operations.insert(operation.clone());
+                        operation
+                    });
+                }
+                Ok(self.push(Kind::Op(operation), operands, span))
+            }
             Err(error) => self.invalid(span, error),
         }
     }

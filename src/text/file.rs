@@ -7,11 +7,10 @@ use super::parser::Parser;
 use super::prelude::prelude;
 use super::survey::{Survey, survey};
 use crate::infer::{Draft, RegionRole, elaborate};
-use crate::ir::{Constructor, DataType, Module, RegionId, Span};
+use crate::ir::{Constructor, DataType, Module, RegionId, Span, check_type_name};
 use crate::ops;
 use crate::support::limits::MAX_ERRORS;
 use crate::support::{Error, Result, Symbol, error};
-use crate::tensor::DType;
 
 const VERSIONS: [&str; 2] = ["0.0.5", "0.0.4"];
 
@@ -212,11 +211,9 @@ impl Parser<'_> {
         if !self.scanner.eat_word("type") {
             return Err(self.scanner.expected("`type`"));
         }
-        let name = self.scanner.peek_word();
-        if DType::from_name(name).is_some() || matches!(name, "Tensor" | "fn" | "ref" | "_") {
-            return Err(self.scanner.error(format!("`{name}` cannot name a data type")));
-        }
-        let name = self.scanner.word("the name of the type")?.into();
+        let start = self.scanner.offset();
+        let name = Symbol::new(self.scanner.word("the name of the type")?);
+        check_type_name(&name).map_err(|error| self.scanner.error_at(start, error.message()))?;
         Ok((DataType { name, params: self.declare_type_params()?, constructors: Vec::new() }, is_extern))
     }
 

@@ -5,6 +5,7 @@ mod dot;
 mod encoding;
 mod expression;
 mod file;
+mod lets;
 mod literal;
 mod metadata;
 mod names;
@@ -14,7 +15,9 @@ mod print;
 mod scanner;
 mod scope;
 mod survey;
+mod tvm_calls;
 mod type_syntax;
+mod words;
 
 pub use dot::write_dot;
 pub use encoding::decode;

@@ -8,7 +8,7 @@ use super::Scanner;
 use super::metadata::{Metadata, Reference};
 use super::scope::Scope;
 use crate::infer::{Draft, DraftKind, Fault};
-use crate::ir::{Attr, DataTypes, Kind, NodeId, Span, Ty, TypeKind};
+use crate::ir::{Attr, DataTypes, Kind, NodeId, Operation, Span, Ty, TypeKind};
 use crate::support::limits::{MAX_ERRORS, MAX_TEXT_NESTING};
 use crate::support::{Error, ErrorCode, Result, Symbol, deep};
 
@@ -19,8 +19,11 @@ pub struct Parser<'a> {
     pub type_arities: FxHashMap<Symbol, usize>,
     pub data_types: DataTypes,
     pub globals: FxHashSet<Symbol>,
-    pub type_params: Vec<Symbol>,
-    pub scope: Scope<'a>,
+    /// Those in scope: as each is written, and as types name it.
+    pub type_params: Vec<(Symbol, Symbol)>,
+    pub scope: Scope,
+    /// Calls with equal attributes share them.
+    pub operations: FxHashSet<Operation>,
     /// The function being read.
     pub draft: Draft,
     /// Whether `free_var` may add parameters to it.
@@ -44,6 +47,7 @@ impl<'a> Parser<'a> {
             globals: FxHashSet::default(),
             type_params: Vec::new(),
             scope: Scope::default(),
+            operations: FxHashSet::default(),
             draft: Draft::new("main".into(), Span::default(), Arc::from(file)),
             is_bare_expression: false,
             binding_offsets: Vec::new(),

@@ -2,16 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::lets::Lets;
 use super::metadata::write_metadata;
-use super::names::{Names, global_spelling};
+use super::names::Names;
 use super::scalar_literal;
+use super::words::Word;
 use crate::ir::{
-    AttrKind, Bindings, DataType, Effect, Effects, FuncType, Function, FunctionAttrs, Kind, Match, Module, NodeId,
-    Operation, RegionId, Ty,
+    AttrKind, DataType, FuncType, Function, FunctionAttrs, Kind, Match, Module, NodeId, Operation, RegionId, Spelled,
+    Ty,
 };
 use crate::support::{Result, Symbol, deep, error, join};
 use crate::tensor::Tensor;
@@ -38,25 +39,14 @@ type Output<'o> = BufWriter<&'o mut dyn Write>;
 fn write_module(module: &Module, form: Form, mut out: Output) -> io::Result<()> {
     write!(out, "#[version = \"0.0.5\"]")?;
     module.data_types.all().iter().try_for_each(|data_type| write_data_type(data_type, &mut out))?;
-    let (effects, mut constants) = (Effects::of(module), Constants::default());
+    let (lets, mut shared) = (Lets::of(module), Shared::default());
     for (name, function) in module.functions() {
-        let mut printer = Printer {
-            module,
-            function,
-            form,
-            out: &mut out,
-            constants: &mut constants,
-            is_pinned: pinned(function, &effects),
-            labels: vec![Label::Inline; function.node_count()],
-            names: Names::default(),
-            next_number: 0,
-        };
-        write!(printer.out, "\ndef @{}", global_spelling(name))?;
-        printer.function(RegionId::ROOT, function.func_type(), &function.attrs)?;
-        writeln!(out)?;
+        let (is_pinned, labels) = (lets.pinned(function), vec![Label::Inline; function.node_count()]);
+        let (lets, shared, out) = (&lets, &mut shared, &mut out);
+        Printer { function, form, lets, shared, out, is_pinned, labels, next_number: 0 }.global(*name)?;
     }
-    if !constants.list.is_empty() {
-        write_metadata(&constants.list, &mut out)?;
+    if !shared.constants.list.is_empty() {
+        write_metadata(&shared.constants.list, &mut out)?;
     }
     out.flush()
 }
@@ -78,22 +68,6 @@ fn type_params(params: &[Symbol]) -> String {
     if params.is_empty() { String::new() } else { format!("[{}]", join(params)) }
 }
 
-/// The nodes that need a `let`: a graph binding would let them move, reorder their effects or drop them.
-fn pinned(function: &Function, effects: &Effects) -> Vec<bool> {
-    let mut used_in = vec![RegionId::NONE; function.node_count()];
-    let mut note_use = |id: NodeId, region| {
-        used_in[id] = used_in[id].some().map_or(region, |so_far| function.common_region(so_far, region));
-    };
-    function
-        .ids()
-        .for_each(|id| function.operands(id).iter().for_each(|&operand| note_use(operand, function[id].region)));
-    function.region_ids().for_each(|region| note_use(function[region].result, region));
-    let effects = effects.of_nodes(function);
-    let is_leaf = |id| matches!(function.kind(id), Kind::Const(_) | Kind::Global(_));
-    let would_move = |id: NodeId| used_in[id] != function[id].region && (!is_leaf(id) || used_in[id] == RegionId::NONE);
-    function.ids().map(|id| effects[id] != Effect::Pure || would_move(id)).collect()
-}
-
 /// The constants that go to the metadata, each once.
 #[derive(Default)]
 struct Constants {
@@ -111,23 +85,33 @@ impl Constants {
     }
 }
 
-#[derive(Clone)]
+/// What the globals of a module share.
+#[derive(Default)]
+struct Shared {
+    constants: Constants,
+    names: Names,
+    /// The text of each type so far. Few are distinct.
+    types: FxHashMap<Ty, String>,
+    /// `p0`, `p1`..., for the parameters that have no name.
+    default_names: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
 enum Label {
     /// Written out at each use.
     Inline,
     Number(u32),
-    Name(Rc<str>),
+    Name(Word),
 }
 
 struct Printer<'a, 'o> {
-    module: &'a Module,
     function: &'a Function,
     form: Form,
+    lets: &'a Lets<'a>,
+    shared: &'a mut Shared,
     out: &'a mut Output<'o>,
-    constants: &'a mut Constants,
     is_pinned: Vec<bool>,
     labels: Vec<Label>,
-    names: Names,
     next_number: u32,
 }
 
@@ -136,8 +120,11 @@ impl Printer<'_, '_> {
         self.out.write_all(text.as_bytes())
     }
 
-    fn show(&mut self, item: impl Display) -> io::Result<()> {
-        write!(self.out, "{item}")
+    fn ty(&mut self, ty: &Ty) -> io::Result<()> {
+        if let Some(text) = self.shared.types.get(ty) {
+            return self.out.write_all(text.as_bytes());
+        }
+        self.out.write_all(self.shared.types.entry(ty.clone()).or_insert(ty.to_string()).as_bytes())
     }
 
     fn new_line(&mut self, indent: usize) -> io::Result<()> {
@@ -145,29 +132,56 @@ impl Printer<'_, '_> {
         self.out.write_all(&[b' '; 2 * MAX_INDENT][..2 * indent.min(MAX_INDENT)])
     }
 
-    /// Gives a node a name in the current scope, and its spelling with `%`.
-    fn declare(&mut self, id: NodeId, default: &str) -> String {
-        let node = &self.function[id];
-        let name = match node.kind {
-            Kind::Param if node.region == RegionId::ROOT => self.names.exact(self.function.param_name(id)),
-            _ => self.names.fresh(node.name.as_deref().unwrap_or(default)),
-        };
-        self.labels[id] = Label::Name(name.clone());
-        format!("%{name}")
+    fn global(mut self, name: Symbol) -> io::Result<()> {
+        let function = self.function;
+        self.shared.names.clear();
+        write!(self.out, "\ndef @{}", Spelled(&name))?;
+        self.function(RegionId::ROOT, function.func_type(), &function.attrs)?;
+        self.text("\n")
+    }
+
+    /// Gives a node a name in the current scope.
+    fn declare(&mut self, id: NodeId, default: &str) -> Word {
+        let name = self.shared.names.fresh(self.function[id].name.as_deref().unwrap_or(default));
+        self.labels[id] = Label::Name(name);
+        name
+    }
+
+    fn parameter(&mut self, param: NodeId, position: usize) -> io::Result<()> {
+        let (node, Shared { names, default_names, .. }) = (&self.function[param], &mut *self.shared);
+        default_names.extend((default_names.len()..=position).map(|position| format!("p{position}")));
+        let name = node.name.as_deref().unwrap_or(&default_names[position]);
+        self.labels[param] =
+            Label::Name(if node.region == RegionId::ROOT { names.exact(name) } else { names.fresh(name) });
+        self.value(param, 0)?;
+        self.text(": ")?;
+        self.ty(&node.ty)
     }
 
     /// From the type parameters to the closing brace.
     fn function(&mut self, body: RegionId, ty: &FuncType, attrs: &FunctionAttrs) -> io::Result<()> {
-        let (function, entered) = (self.function, self.names.enter());
-        let mut items = Vec::new();
+        let (function, entered) = (self.function, self.shared.names.enter());
+        self.text(&type_params(&ty.type_params))?;
+        self.text("(")?;
+        let mut separator = "";
         for (position, &param) in function[body].params.iter().enumerate() {
-            items.push(format!("{}: {}", self.declare(param, &format!("p{position}")), function.ty(param)));
+            self.text(std::mem::replace(&mut separator, ", "))?;
+            self.parameter(param, position)?;
         }
-        items.extend(attrs.entries().iter().map(|(name, value)| format!("{name}={value}")));
-        write!(self.out, "{}({}) -> {} ", type_params(&ty.type_params), items.join(", "), ty.result)?;
+        for (name, value) in attrs.entries() {
+            self.attribute(&mut separator, name, value)?;
+        }
+        self.text(") -> ")?;
+        self.ty(&ty.result)?;
+        self.text(" ")?;
         self.block(body)?;
-        self.names.leave(entered);
+        self.shared.names.leave(entered);
         Ok(())
+    }
+
+    fn attribute(&mut self, separator: &mut &str, name: &str, value: &dyn Display) -> io::Result<()> {
+        [std::mem::replace(separator, ", "), name, "="].into_iter().try_for_each(|text| self.text(text))?;
+        write!(self.out, "{value}")
     }
 
     /// How far the closing brace of `region` is indented. An arm is one level inside its `match`.
@@ -178,11 +192,11 @@ impl Printer<'_, '_> {
     }
 
     fn block(&mut self, region: RegionId) -> io::Result<()> {
-        let (function, entered, indent) = (self.function, self.names.enter(), self.indent(region));
+        let (function, entered, indent) = (self.function, self.shared.names.enter(), self.indent(region));
         let result = function[region].result;
         self.text("{")?;
         for (position, &id) in function[region].nodes.iter().enumerate() {
-            let annotation = self.annotation(id);
+            let annotation = self.lets.annotation(function, id);
             let recur = function.as_lambda(id).and_then(|lambda| function[lambda.body].recur);
             let needs_name = annotation.is_some() || recur.is_some();
             let is_leaf = matches!(function.kind(id), Kind::Const(_) | Kind::Global(_)) && !self.is_pinned[id];
@@ -192,8 +206,9 @@ impl Printer<'_, '_> {
             self.new_line(indent + 1)?;
             if needs_name || self.is_pinned[id] || self.form == Form::Let {
                 let name = self.declare(id, "v");
-                recur.into_iter().for_each(|recur| self.labels[recur] = self.labels[id].clone());
-                write!(self.out, "let {name}{} = ", annotation.map(|ty| format!(": {ty}")).unwrap_or_default())?;
+                recur.into_iter().for_each(|recur| self.labels[recur] = Label::Name(name));
+                let name = self.shared.names.spelling(name);
+                write!(self.out, "let %{name}{} = ", annotation.map(|ty| format!(": {ty}")).unwrap_or_default())?;
                 self.expression(id, indent + 1)?;
             } else {
                 self.labels[id] = Label::Number(self.next_number);
@@ -206,51 +221,20 @@ impl Printer<'_, '_> {
         }
         self.new_line(indent + 1)?;
         self.value(result, indent + 1)?;
-        self.names.leave(entered);
+        self.shared.names.leave(entered);
         self.new_line(indent)?;
         self.text("}")
     }
 
-    /// The node's type, where its operands do not tell it.
-    fn annotation(&self, id: NodeId) -> Option<Ty> {
-        let function = self.function;
-        let (ty, operands) = (function.ty(id), function.operands(id));
-        let leaves_open = |type_params: &[Symbol], formal: &[Ty], args: &[NodeId]| {
-            let mut bindings = Bindings::new(type_params);
-            formal.iter().zip(args).for_each(|(formal, &arg)| bindings.learn(formal, function.ty(arg)));
-            bindings.unbound().is_some()
-        };
-        let declared = |id| match function.kind(id) {
-            Kind::Global(name) => self.module.get(*name).map(|global| global.func_ty()),
-            _ => Some(function.ty(id)),
-        };
-        let is_needed = match function.kind(id) {
-            Kind::RefNew => ty.as_reference() != Some(function.ty(operands[0])),
-            kind @ (Kind::If(_) | Kind::Match(_)) => {
-                let mut results = kind.regions().into_iter().map(|branch| function.ty(function[branch].result));
-                let first = results.next()?.clone();
-                results.try_fold(first, |joined, ty| joined.join(ty)).is_none()
-            }
-            Kind::Global(_) => declared(id)?.as_func()?.type_params.len() != ty.as_func()?.type_params.len(),
-            Kind::Construct(name) => {
-                let (data_type, constructor) = self.module.data_types.find_constructor(*name)?;
-                leaves_open(&data_type.params, &constructor.fields, operands)
-            }
-            Kind::Call => {
-                let callee = declared(operands[0])?.as_func()?;
-                leaves_open(&callee.type_params, &callee.params, &operands[1..])
-            }
-            _ => false,
-        };
-        is_needed.then(|| ty.clone())
-    }
-
     /// A use of the node.
     fn value(&mut self, id: NodeId, indent: usize) -> io::Result<()> {
-        match &self.labels[id] {
+        match self.labels[id] {
             Label::Inline => self.expression(id, indent),
             Label::Number(number) => write!(self.out, "%{number}"),
-            Label::Name(name) => write!(self.out, "%{name}"),
+            Label::Name(name) => {
+                self.text("%")?;
+                self.out.write_all(self.shared.names.spelling(name).as_bytes())
+            }
         }
     }
 
@@ -274,10 +258,10 @@ impl Printer<'_, '_> {
         match function.kind(id) {
             Kind::Param | Kind::Recur => unreachable!("a variable is declared before it is used"),
             Kind::Const(tensor) => {
-                let text = scalar_literal(tensor).unwrap_or_else(|| self.constants.reference(tensor));
+                let text = scalar_literal(tensor).unwrap_or_else(|| self.shared.constants.reference(tensor));
                 self.text(&text)
             }
-            Kind::Global(name) => write!(self.out, "@{}", global_spelling(name)),
+            Kind::Global(name) => write!(self.out, "@{}", Spelled(name)),
             Kind::Op(operation) => self.operation(operation, operands),
             Kind::Tuple => {
                 self.text("(")?;
@@ -285,7 +269,12 @@ impl Printer<'_, '_> {
                 self.text(if operands.len() == 1 { ",)" } else { ")" })
             }
             Kind::Field(index) => {
-                let may_be_a_name = self.names.has_dots && matches!(self.labels[operands[0]], Label::Name(_));
+                let names = &self.shared.names;
+                let may_be_a_name = match self.labels[operands[0]] {
+                    Label::Inline => false,
+                    Label::Number(number) => names.is_stem(&number.to_string()),
+                    Label::Name(name) => names.is_stem(names.spelling(name)),
+                };
                 if may_be_a_name {
                     self.call("", operands)?
                 } else {
@@ -294,7 +283,7 @@ impl Printer<'_, '_> {
                 write!(self.out, ".{index}")
             }
             Kind::Call => self.value(operands[0], indent).and_then(|()| self.call("", &operands[1..])),
-            Kind::Construct(name) if operands.is_empty() => self.show(name),
+            Kind::Construct(name) if operands.is_empty() => self.text(name),
             Kind::Construct(name) => self.call(name, operands),
             kind @ (Kind::RefNew | Kind::RefRead | Kind::RefWrite) => self.call(&kind.describe(), operands),
             Kind::Lambda(lambda) => {
@@ -318,15 +307,14 @@ impl Printer<'_, '_> {
         self.values(operands)?;
         let mut separator = if operands.is_empty() { "" } else { ", " };
         for (spec, value) in operation.attrs() {
-            let text = match spec.kind {
-                AttrKind::Operand(operand) => {
-                    self.function.constant(operands[operand]).map(|tensor| self.constants.reference(tensor))
+            if let AttrKind::Operand(operand) = spec.kind {
+                if let Some(tensor) = self.function.constant(operands[operand]) {
+                    let reference = self.shared.constants.reference(tensor);
+                    self.attribute(&mut separator, spec.name, &reference)?;
                 }
+            } else if spec.name == "units" || !spec.is_default(value) {
                 // TVM has no default for `units`.
-                _ => (spec.name == "units" || spec.default().as_ref() != Some(value)).then(|| value.to_string()),
-            };
-            if let Some(text) = text {
-                write!(self.out, "{}{}={text}", std::mem::replace(&mut separator, ", "), spec.name)?;
+                self.attribute(&mut separator, spec.name, value)?;
             }
         }
         self.text(")")
@@ -337,14 +325,16 @@ impl Printer<'_, '_> {
         self.call(if cases.partial { "match? " } else { "match " }, value)?;
         self.text(" {")?;
         for arm in &cases.arms {
-            let (entered, mut bound) = (self.names.enter(), function[arm.body].params.iter());
-            let pattern =
-                arm.pattern.render(&mut || bound.next().map(|&param| self.declare(param, "x")).unwrap_or_default());
+            let (entered, mut bound) = (self.shared.names.enter(), function[arm.body].params.iter());
+            let pattern = arm.pattern.render(&mut || {
+                let name = bound.next().map(|&param| self.declare(param, "x"));
+                name.map(|name| format!("%{}", self.shared.names.spelling(name))).unwrap_or_default()
+            });
             self.new_line(indent + 1)?;
             write!(self.out, "{pattern} => ")?;
             self.block(arm.body)?;
             self.text(",")?;
-            self.names.leave(entered);
+            self.shared.names.leave(entered);
         }
         self.new_line(indent)?;
         self.text("}")

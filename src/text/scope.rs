@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashMap;
-
 use super::Scanner;
 use super::scanner::is_word_byte;
+use super::words::{Word, Words};
 use crate::ir::NodeId;
 use crate::support::{Result, did_you_mean};
 
@@ -20,16 +19,33 @@ pub enum Name<'a> {
     Text(Cow<'a, str>),
 }
 
+/// Where the meaning of a name is kept.
+#[derive(Clone, Copy)]
+enum Slot {
+    Number(u32),
+    Word(Word),
+}
+
 #[derive(Default)]
-pub struct Scope<'a> {
+pub struct Scope {
     numbered: Vec<NodeId>,
-    named: FxHashMap<Cow<'a, str>, NodeId>,
+    named: Words<NodeId>,
     /// What each scoped binding hid.
-    hidden: Vec<(Name<'a>, NodeId)>,
+    hidden: Vec<(Slot, NodeId)>,
     /// The numbers that graph bindings have set, to clear them in time proportional to the function.
     graph_numbers: Vec<u32>,
     /// The length of the longest name that is more than one word.
     longest_odd: usize,
+}
+
+/// How many bytes a name without quotes could take of `text`: up to a blank, a separator or a comment.
+pub fn run_length(text: &str) -> usize {
+    let ends_run = |&(at, c): &(usize, char)| match c {
+        ',' | '(' | ')' | '{' | '}' | ';' | '=' | '%' | '"' | '\0' => true,
+        '/' => text[at + 1..].starts_with(['*', '/']),
+        _ => c.is_whitespace(),
+    };
+    text.char_indices().find(ends_run).map_or(text.len(), |(at, _)| at)
 }
 
 impl std::fmt::Display for Name<'_> {
@@ -75,13 +91,7 @@ impl<'a> Name<'a> {
             return Self::plain(scanner);
         }
         let rest = &scanner.rest()[1..];
-        let ends_run = |&(at, c): &(usize, char)| {
-            c.is_whitespace()
-                || ",(){};=%\"\0".contains(c)
-                || rest[at..].starts_with("/*")
-                || rest[at..].starts_with("//")
-        };
-        let run = &rest[..rest.char_indices().find(ends_run).map_or(rest.len(), |(at, _)| at)];
+        let run = &rest[..run_length(rest)];
         let type_follows = [":", DEVICE].iter().any(|next| rest[run.len()..].trim_start().starts_with(next));
         // In `%x:float32` the colon begins a type, but not in `%aten::add` or `%a/b:0`.
         let begins_type =
@@ -94,43 +104,56 @@ impl<'a> Name<'a> {
     }
 }
 
-impl<'a> Scope<'a> {
+impl Scope {
     pub fn get(&self, name: &Name) -> Option<NodeId> {
         match name {
             Name::Number(number) => self.numbered.get(*number)?.some(),
-            Name::Text(text) => self.named.get(text.as_ref())?.some(),
+            Name::Text(text) => self.named(text),
         }
     }
 
-    fn replace(&mut self, name: Name<'a>, id: NodeId) -> NodeId {
-        match name {
+    fn named(&self, text: &str) -> Option<NodeId> {
+        self.named[self.named.find(text)?].some()
+    }
+
+    fn slot(&mut self, name: &Name) -> Slot {
+        match *name {
             Name::Number(number) => {
                 if number >= self.numbered.len() {
                     self.numbered.resize(number + 1, NodeId::NONE);
                 }
-                std::mem::replace(&mut self.numbered[number], id)
+                Slot::Number(number as u32)
             }
-            Name::Text(text) => {
+            Name::Text(ref text) => {
                 if !text.bytes().all(is_word_byte) {
                     self.longest_odd = self.longest_odd.max(text.len());
                 }
-                self.named.insert(text, id).unwrap_or(NodeId::NONE)
+                Slot::Word(self.named.add(text, NodeId::NONE))
             }
+        }
+    }
+
+    fn replace(&mut self, slot: Slot, id: NodeId) -> NodeId {
+        match slot {
+            Slot::Number(number) => std::mem::replace(&mut self.numbered[number as usize], id),
+            Slot::Word(word) => std::mem::replace(&mut self.named[word], id),
         }
     }
 
     /// Binds a name until the enclosing [`Self::leave`].
-    pub fn bind(&mut self, name: Name<'a>, id: NodeId) {
-        let hidden = self.replace(name.clone(), id);
-        self.hidden.push((name, hidden));
+    pub fn bind(&mut self, name: &Name, id: NodeId) {
+        let slot = self.slot(name);
+        let hidden = self.replace(slot, id);
+        self.hidden.push((slot, hidden));
     }
 
     /// Binds a name for the rest of the function.
-    pub fn bind_everywhere(&mut self, name: Name<'a>, id: NodeId) {
-        if let Name::Number(number) = name {
-            self.graph_numbers.push(number as u32);
+    pub fn bind_everywhere(&mut self, name: &Name, id: NodeId) {
+        let slot = self.slot(name);
+        if let Slot::Number(number) = slot {
+            self.graph_numbers.push(number);
         }
-        self.replace(name, id);
+        self.replace(slot, id);
     }
 
     pub fn enter(&self) -> usize {
@@ -139,34 +162,24 @@ impl<'a> Scope<'a> {
 
     pub fn leave(&mut self, entered: usize) {
         while self.hidden.len() > entered
-            && let Some((name, hidden)) = self.hidden.pop()
+            && let Some((slot, hidden)) = self.hidden.pop()
         {
-            self.replace(name, hidden);
+            self.replace(slot, hidden);
         }
     }
 
     /// Forgets every name, between functions.
     pub fn clear(&mut self) {
-        self.named = FxHashMap::default();
-        self.longest_odd = 0;
-        let scoped =
-            self.hidden.drain(..).filter_map(|(name, _)| if let Name::Number(n) = name { Some(n) } else { None });
-        scoped.chain(self.graph_numbers.drain(..).map(|n| n as usize)).for_each(|n| self.numbered[n] = NodeId::NONE);
+        self.leave(0);
+        self.graph_numbers.drain(..).for_each(|number| self.numbered[number as usize] = NodeId::NONE);
+        (self.named, self.longest_odd) = Default::default();
     }
 
     /// Reads a use of a variable: the longest name in scope that the text goes on with, or else the unknown name.
-    pub fn read(&self, scanner: &mut Scanner<'a>) -> Result<Result<NodeId, Name<'a>>> {
-        let rest = &scanner.rest()[1..];
-        let shortest = scanner.word_at(1).len() + 1;
-        for length in
-            (shortest..=self.longest_odd.min(rest.len())).rev().filter(|&length| rest.is_char_boundary(length))
-        {
-            let splits_word =
-                rest.as_bytes()[length - 1..].iter().take(2).filter(|&&byte| is_word_byte(byte)).count() == 2;
-            if let Some(id) = self.named.get(&rest[..length]).and_then(|id| id.some()).filter(|_| !splits_word) {
-                scanner.advance(1 + length);
-                return Ok(Ok(id));
-            }
+    pub fn read<'a>(&self, scanner: &mut Scanner<'a>) -> Result<Result<NodeId, Name<'a>>> {
+        if let Some((length, id)) = self.odd_name(scanner) {
+            scanner.advance(1 + length);
+            return Ok(Ok(id));
         }
         let start = scanner.offset();
         let name = Name::plain(scanner)?;
@@ -179,6 +192,19 @@ impl<'a> Scope<'a> {
         // The whole of a misspelt odd name makes the better message.
         scanner.seek(start);
         Name::declared(scanner).map(Err)
+    }
+
+    /// The length and the meaning of a name of more than one word. One that only quotes can declare needs them here too.
+    fn odd_name(&self, scanner: &Scanner) -> Option<(usize, NodeId)> {
+        let rest = &scanner.rest()[1..];
+        let reach =
+            (0..=self.longest_odd.min(rest.len())).rfind(|&end| rest.is_char_boundary(end)).filter(|&end| end > 0)?;
+        let splits_word =
+            |end: usize| rest.bytes().skip(end - 1).take(2).filter(|&byte| is_word_byte(byte)).count() == 2;
+        let lengths = (scanner.word_at(1).len() + 1..=run_length(&rest[..reach])).rev();
+        lengths
+            .filter(|&length| rest.is_char_boundary(length) && !splits_word(length))
+            .find_map(|length| Some((length, self.named(&rest[..length])?)))
     }
 
     pub fn suggestion(&self, unknown: &Name) -> String {

@@ -2,6 +2,7 @@
 //! where everything is before it starts. It also lets parsing go on at the next item after a syntax error.
 
 use super::scanner::{comment_length, is_word_byte};
+use super::scope::run_length;
 
 /// Offsets into the text.
 #[derive(Default)]
@@ -28,14 +29,16 @@ pub fn survey(text: &str) -> Survey {
         };
         let mut length = 1;
         match byte {
-            b'{' => depth += 1,
-            b'}' => depth = depth.saturating_sub(1),
+            b'{' | b'(' => depth += 1,
+            b'}' | b')' => depth = depth.saturating_sub(1),
             b'/' => length = comment_length(rest).unwrap_or(rest.len()).max(1),
+            // Only the variables of a file that is one expression stand outside all brackets.
+            b'%' if depth == 0 => length += run_length(&text[at + 1..]),
             b'"' => length = string_length(rest),
             b'#' if directive(rest, "metadata") => return Survey { metadata: Some(at), ..found },
             b'#' => found.imports_prelude |= directive(rest, "prelude"),
-            // No `def` stands inside braces, so one mends the count after a brace has gone missing.
-            b'd' if keyword("def") && !rest[3..].trim_ascii_start().starts_with(b",") => {
+            // No `def` stands inside brackets, so one mends the count after a bracket has gone missing.
+            b'd' if keyword("def") && (depth == 0 || rest[3..].trim_ascii_start().starts_with(b"@")) => {
                 depth = 0;
                 found.defs.push(at);
             }

@@ -1,7 +1,7 @@
 //! Reads types.
 
 use super::parser::{Parser, meta_reference};
-use crate::ir::{DataTypes, Dim, FuncType, Ty, TypeKind};
+use crate::ir::{DataTypes, Dim, FuncType, Ty, TypeKind, check_type_name};
 use crate::support::{Result, Symbol, count, did_you_mean};
 use crate::tensor::DType;
 
@@ -38,12 +38,29 @@ impl Parser<'_> {
         self.list("]", |parser| {
             let start = parser.scanner.offset();
             let name = Symbol::new(parser.scanner.word("a type parameter")?);
-            if parser.type_params[first..].contains(&name) {
+            check_type_name(&name).map_err(|error| parser.scanner.error_at(start, error.message()))?;
+            if parser.type_params[first..].iter().any(|(written, _)| *written == name) {
                 return Err(parser.scanner.error_at(start, format!("the type parameter {name} is declared twice")));
             }
-            parser.type_params.push(name);
+            parser.type_params.push((name, name));
             Ok(name)
         })
+    }
+
+    /// As [`Self::declare_type_params`], for a function with a body. That may use values whose types name a parameter
+    /// from outside, so one of its own that would hide that gets another name.
+    pub fn declare_distinct_type_params(&mut self) -> Result<Vec<Symbol>> {
+        let first = self.type_params.len();
+        let mut names = self.declare_type_params()?;
+        for (index, name) in names.iter_mut().enumerate() {
+            if self.type_params[..first].iter().any(|(_, outer)| outer == name) {
+                *name = name.primed(|new| {
+                    self.type_arities.contains_key(&new) || self.type_params.iter().any(|(_, other)| *other == new)
+                });
+                self.type_params[first + index].1 = *name;
+            }
+        }
+        Ok(names)
     }
 
     fn unchecked_type(&mut self) -> Result<Ty> {
@@ -80,11 +97,15 @@ impl Parser<'_> {
     }
 
     fn named_type(&mut self, name: Symbol, start: usize) -> Result<Ty> {
-        if self.type_params.contains(&name) {
-            return Ok(Ty::var(name));
+        if let Some(&(_, param)) = self.type_params.iter().rfind(|(written, _)| *written == name) {
+            return Ok(Ty::var(param));
         }
         let Some(&arity) = self.type_arities.get(&name) else {
-            let declared = self.type_arities.keys().chain(&self.type_params).map(|name| name.as_str());
+            let declared = self
+                .type_arities
+                .keys()
+                .chain(self.type_params.iter().map(|(written, _)| written))
+                .map(|name| name.as_str());
             let hint = did_you_mean(&name, declared.chain(DType::ALL.map(DType::name)).chain(["Tensor"]));
             return Err(self.scanner.error_at(start, format!("unknown type `{name}`{hint}")));
         };

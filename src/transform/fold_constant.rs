@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::driver::{descend, mutate};
-use crate::ir::{Builder, Function, Kind, Module, Mutator, NodeId, Operation, Rebuild, Ty};
+use super::driver::descend;
+use crate::ir::{Builder, Effects, Function, Kind, Module, Mutator, NodeId, Operation, Rebuild, Ty};
 use crate::ops;
-use crate::support::Result;
+use crate::support::{ErrorCode, Result};
 use crate::tensor::{Meter, Tensor};
 
 /// A result this small is always folded.
@@ -15,10 +15,17 @@ const SMALL_BYTES: usize = 4096;
 const GROWTH: usize = 4;
 
 pub fn fold_constant(module: &Module) -> Result<Module> {
-    mutate(module, |function| {
-        let constant_bytes: usize =
-            function.ids().filter_map(|id| function.constant(id)).map(|c| c.bytes().len()).sum();
-        Folder { symbolic: FxHashMap::default(), constant_bytes }
+    let effects = Effects::of(module);
+    module.map_functions(|_, function| {
+        if function.attrs.is_partitioned() {
+            return Ok(None);
+        }
+        let constant_bytes = function.ids().filter_map(|id| function.constant(id)).map(|c| c.bytes().len()).sum();
+        match function.rebuild(&module.data_types, &mut Folder { symbolic: FxHashMap::default(), constant_bytes }) {
+            // Exact shapes can show a clash that `?` had left to run time, perhaps in a branch that never runs.
+            Err(error) if error.code() == ErrorCode::Type => Ok(None),
+            folded => Ok(Some(folded?.prune(&effects))),
+        }
     })
 }
 

@@ -42,7 +42,12 @@ impl<'f> Fuser<'f> {
             _ if is_closed[function[id].region] => None,
             Kind::Op(operation) => is_fusable(id).then_some(operation.op.class),
             Kind::Tuple => uses.only_user(id).is_some_and(is_fusable).then_some(OpClass::Injective),
-            Kind::Field(_) => is_fusable(function.operands(id)[0]).then_some(OpClass::Injective),
+            Kind::Field(_) => {
+                // Each of many groups would otherwise take the whole of a wide tuple as a parameter.
+                let tuple = function.operands(id)[0];
+                let is_narrow = function.ty(tuple).as_tuple().is_some_and(|fields| fields.len() <= max_size);
+                (is_fusable(tuple) && is_narrow).then_some(OpClass::Injective)
+            }
             _ => None,
         };
         let classes: Vec<_> = function.ids().map(class).collect();

@@ -1,13 +1,16 @@
 //! Replaces calls by the bodies of their callees: `inline`, and `defuse-ops`, which does it to fused functions.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashSet;
 
+use super::driver::global_type;
 use crate::ir::{
     Bindings, Effects, FuncType, Function, FunctionAttrs, Kind, Module, Mutator, NodeId, Rebuild, RegionId, Ty, Uses,
 };
-use crate::support::{Result, Symbol, ensure};
+use crate::support::{ErrorCode, Result, Symbol, ensure};
 
-/// Inlining can grow a program exponentially, so it may add only this many nodes to a function.
+/// Inlining can grow a program exponentially, so it may go over only this many more nodes than a function has.
 const MAX_GROWTH: usize = 10_000_000;
 
 /// Inlines the functions that have `Inline=1`, or with `all` every one that is not recursive, fused or partitioned. A global
@@ -23,123 +26,139 @@ pub fn defuse_ops(module: &Module) -> Result<Module> {
 
 type Policy<'a> = &'a dyn Fn(&FunctionAttrs) -> bool;
 
+/// Only the globals that stay are built again, each from the outside in, so a long chain of calls takes linear time.
 fn inline_calls(module: &Module, policy: Policy) -> Result<Module> {
-    let (effects, mut module) = (Effects::of(module), module.clone());
-    let (mut ready, named_before) = (FxHashSet::default(), named_globals(&module));
-    for name in module.callees_first() {
+    let (effects, chosen) = (Effects::of(module), chosen_globals(module, policy));
+    let named: FxHashSet<Symbol> = module.functions().iter().flat_map(|(_, function)| function.globals()).collect();
+    let stays = |name: &Symbol| name.as_str() == "main" || !chosen.contains(name) || !named.contains(name);
+    let mut pending: Vec<Symbol> = module.functions().iter().map(|(name, _)| *name).filter(stays).collect();
+    let (mut kept, mut inlined) = (FxHashSet::from_iter(pending.iter().copied()), module.clone());
+    while let Some(name) = pending.pop() {
         let old = module.function(&name)?;
-        let (uses, max_nodes) = (Uses::of(old), old.node_count() + MAX_GROWTH);
-        let mut inliner = Inliner { module: &module, ready: &ready, policy, uses, instances: Vec::new(), max_nodes };
-        let new = old.rebuild(&module.data_types, &mut inliner)?.prune(&effects);
-        if policy(&new.attrs) && new.globals().all(|callee| callee != name) {
-            ready.insert(name);
-        }
-        module.set(name, new);
+        let attempt = |narrows| {
+            let steps_left = Cell::new(old.node_count() + MAX_GROWTH);
+            let job = Job { module, chosen: &chosen, policy, narrows, steps_left };
+            old.rebuild(&module.data_types, &mut Inliner::new(&job, old, Bindings::default()))
+        };
+        // Exact shapes can show a clash that `?` had left to run time, perhaps in a branch that never runs.
+        let new =
+            attempt(true).or_else(|error| if error.code() == ErrorCode::Type { attempt(false) } else { Err(error) });
+        let new = new?.prune(&effects);
+        pending.extend(new.globals().filter(|&callee| kept.insert(callee)));
+        inlined.set(name, new);
     }
-    // What is inlined names no inlined function any more, except where a call had to stay.
-    let named_now = named_globals(&module);
-    let is_spent = |name: Symbol| ready.contains(&name) && named_before.contains(&name) && !named_now.contains(&name);
-    module.retain(|name| name.as_str() == "main" || !is_spent(name));
-    Ok(module)
+    inlined.retain(|name| kept.contains(&name));
+    Ok(inlined)
 }
 
-fn named_globals(module: &Module) -> FxHashSet<Symbol> {
-    module.functions().iter().flat_map(|(_, function)| function.globals()).collect()
+/// The globals that `policy` picks, but for one on each cycle of them.
+fn chosen_globals(module: &Module, policy: Policy) -> FxHashSet<Symbol> {
+    let (mut chosen, mut named) = (FxHashSet::default(), FxHashSet::default());
+    for name in module.callees_first() {
+        if let Some(function) = module.get(name).filter(|function| policy(&function.attrs)) {
+            named.extend(function.globals());
+            chosen.extend((!named.contains(&name)).then_some(name));
+        }
+    }
+    chosen
 }
 
-struct Inliner<'a> {
+/// Inlining into one function.
+struct Job<'a> {
     module: &'a Module,
-    /// The globals to inline. Their own calls have been inlined.
-    ready: &'a FxHashSet<Symbol>,
+    /// The globals to inline.
+    chosen: &'a FxHashSet<Symbol>,
     policy: Policy<'a>,
-    uses: Uses,
-    /// The type arguments and sizes of the calls that are being inlined, outermost first.
-    instances: Vec<Bindings>,
-    max_nodes: usize,
+    /// Whether a value may come to have a more exact type than it had.
+    narrows: bool,
+    steps_left: Cell<usize>,
 }
 
-impl Inliner<'_> {
-    /// The instance of the local function that `call` calls, where that is to be inlined.
-    fn local_instance(&self, function: &Function, call: NodeId) -> Option<Bindings> {
+impl Job<'_> {
+    /// How `call` instantiates `func`, whose body gives a `body`. `None` where the call checks a size at run time that
+    /// the body alone would not.
+    fn instance(&self, func: &FuncType, body: &Ty, caller: &Function, call: NodeId) -> Option<Bindings> {
+        let args = || func.params.iter().zip(caller.operands(call)[1..].iter().map(|&arg| caller.ty(arg)));
+        let mut instance = Bindings::for_call(func, |_| false);
+        args().for_each(|(formal, arg)| instance.learn(formal, arg));
+        instance.learn_missing(&func.result, caller.ty(call));
+        instance.fill_missing(Ty::unit);
+        let holds = |declared: &Ty, given: &Ty| {
+            declared == given || (self.narrows && declared.join(given).as_ref() == Some(declared))
+        };
+        let keeps_names = |formal: &Ty| !formal.has_named_dims() || !instance.apply(formal).has_unknown_dims();
+        let fits = args().all(|(formal, arg)| holds(&instance.apply(formal), arg) && keeps_names(formal));
+        (fits && holds(caller.ty(call), &instance.apply(body)) && holds(&func.result, body)).then_some(instance)
+    }
+
+    /// The body and the instance of the local function that `call` calls, where that is to be inlined.
+    fn local_instance(&self, function: &Function, call: NodeId) -> Option<(RegionId, Bindings)> {
         let callee = *function.operands(call).first().filter(|_| matches!(function.kind(call), Kind::Call))?;
         let lambda = function.as_lambda(callee).filter(|lambda| (self.policy)(&lambda.attrs))?;
-        let body = &function[lambda.body];
-        let instance = instance(function.ty(callee).as_func()?, function.ty(body.result), function, call);
-        instance.filter(|_| body.recur.is_none())
+        let body = Some(&function[lambda.body]).filter(|body| body.recur.is_none())?;
+        Some((lambda.body, self.instance(function.ty(callee).as_func()?, function.ty(body.result), function, call)?))
     }
 
     /// Whether every use of a local function is a call that is inlined, so that it need not be copied.
-    fn is_spent(&self, function: &Function, lambda: NodeId) -> bool {
+    fn is_spent(&self, function: &Function, uses: &Uses, lambda: NodeId) -> bool {
         let only_calls = |&user: &NodeId| {
             self.local_instance(function, user).is_some() && !function.operands(user)[1..].contains(&lambda)
         };
-        lambda != function.result() && self.uses.users(lambda).iter().all(only_calls)
-    }
-
-    fn inline_global(&mut self, cx: &mut Rebuild, call: NodeId, name: Symbol) -> Result<Option<NodeId>> {
-        let callee = self.module.function(&name)?;
-        let Some(instance) = instance(callee.func_type(), callee.ty(callee.result()), cx.old, call) else {
-            return Ok(None);
-        };
-        let args = cx.operands(call);
-        let mut instances = self.instances.clone();
-        instances.push(instance);
-        Rebuild::new(callee, cx.builder).inline(&mut Instantiating(instances), RegionId::ROOT, &args[1..]).map(Some)
+        lambda != function.result() && uses.users(lambda).iter().all(only_calls)
     }
 }
 
-/// How `call` instantiates `func`, whose body gives a `body`. `None` where the call checks a size at run time that the
-/// body alone would not.
-fn instance(func: &FuncType, body: &Ty, caller: &Function, call: NodeId) -> Option<Bindings> {
-    let args = || func.params.iter().zip(caller.operands(call)[1..].iter().map(|&arg| caller.ty(arg)));
-    let mut instance = Bindings::for_call(func, |_| false);
-    args().for_each(|(formal, arg)| instance.learn(formal, arg));
-    instance.learn_missing(&func.result, caller.ty(call));
-    instance.fill_missing(Ty::unit);
-    let holds = |declared: &Ty, given: &Ty| declared.join(given).as_ref() == Some(declared);
-    let keeps_names = |formal: &Ty| !formal.has_named_dims() || !instance.apply(formal).has_unknown_dims();
-    let fits = args().all(|(formal, arg)| holds(&instance.apply(formal), arg) && keeps_names(formal));
-    (fits && holds(caller.ty(call), &instance.apply(body)) && holds(&func.result, body)).then_some(instance)
+struct Inliner<'a> {
+    job: &'a Job<'a>,
+    uses: Uses,
+    /// The type arguments and sizes of the calls that are being inlined.
+    bindings: Bindings,
+}
+
+impl<'a> Inliner<'a> {
+    fn new(job: &'a Job<'a>, function: &Function, bindings: Bindings) -> Self {
+        Self { job, uses: Uses::of(function), bindings }
+    }
+
+    fn with_bindings<T>(&mut self, bindings: Bindings, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.bindings, bindings);
+        let done = work(self);
+        self.bindings = outer;
+        done
+    }
+
+    /// `None` where the call stays.
+    fn call(&mut self, cx: &mut Rebuild, call: NodeId) -> Option<Result<NodeId>> {
+        let (job, old, args) = (self.job, cx.old, &cx.operands(call)[1..]);
+        let Kind::Global(name) = old.kind(old.operands(call)[0]) else {
+            let (body, instance) = job.local_instance(old, call)?;
+            let bindings = instance.under(&self.bindings).within(&self.bindings);
+            return Some(self.with_bindings(bindings, |this| cx.inline(this, body, args)));
+        };
+        let callee = job.module.get(*name).filter(|_| job.chosen.contains(name))?;
+        let bindings = job.instance(callee.func_type(), callee.ty(callee.result()), old, call)?.under(&self.bindings);
+        Some(Rebuild::new(callee, cx.builder).inline(&mut Inliner::new(job, callee, bindings), RegionId::ROOT, args))
+    }
 }
 
 impl Mutator for Inliner<'_> {
     fn node(&mut self, cx: &mut Rebuild, id: NodeId) -> Result<NodeId> {
-        let old = cx.old;
-        ensure!(cx.builder.node_count() <= self.max_nodes, Limit, "inlining would add more than {MAX_GROWTH} nodes");
-        match (old.kind(id), old.operands(id).first().map(|&callee| old.kind(callee))) {
-            (Kind::Lambda(_), _) if self.is_spent(old, id) => return Ok(NodeId::NONE),
-            (Kind::Call, Some(Kind::Lambda(lambda))) => {
-                if let Some(instance) = self.local_instance(old, id) {
-                    self.instances.push(instance);
-                    let result = cx.inline(self, lambda.body, &cx.operands(id)[1..]);
-                    self.instances.pop();
-                    return result;
-                }
-            }
-            (Kind::Call, Some(Kind::Global(name))) if self.ready.contains(name) => {
-                if let Some(result) = self.inline_global(cx, id, *name)? {
-                    return Ok(result);
-                }
-            }
-            _ => {}
+        let (job, old) = (self.job, cx.old);
+        ensure!(job.steps_left.get() > 0, Limit, "inlining would take more than {MAX_GROWTH} further nodes");
+        job.steps_left.set(job.steps_left.get() - 1);
+        match *old.kind(id) {
+            Kind::Lambda(_) if job.is_spent(old, &self.uses, id) => Ok(NodeId::NONE),
+            Kind::Lambda(_) => match old.ty(id).as_func().filter(|func| !func.type_params.is_empty()) {
+                Some(generic) => self.with_bindings(self.bindings.inside(generic).1, |this| cx.copy(this, id)),
+                None => cx.copy(self, id),
+            },
+            Kind::Call => self.call(cx, id).unwrap_or_else(|| cx.copy(self, id)),
+            Kind::Global(name) => cx.builder.global(name, global_type(job.module, name, old.ty(id), &self.bindings)),
+            _ => cx.copy(self, id),
         }
-        cx.copy(self, id)
     }
 
     fn ty(&mut self, ty: &Ty) -> Ty {
-        instantiate(&self.instances, ty)
+        self.bindings.apply(ty)
     }
-}
-
-/// Copies a body under the type arguments and sizes of its call.
-struct Instantiating(Vec<Bindings>);
-
-impl Mutator for Instantiating {
-    fn ty(&mut self, ty: &Ty) -> Ty {
-        instantiate(&self.0, ty)
-    }
-}
-
-fn instantiate(instances: &[Bindings], ty: &Ty) -> Ty {
-    instances.iter().rev().fold(ty.clone(), |ty, instance| instance.apply(&ty))
 }

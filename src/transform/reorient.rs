@@ -110,13 +110,21 @@ impl Reorientation {
             _ => self.carried.contains_key(&arg),
         };
         let rank = |ty: &Ty| ty.tensors().next().map(TensorType::rank).filter(|&rank| self.takes_rank(rank));
-        if is_pointwise(operation) && args.iter().any(is_carried) && rank(ty).is_some() {
+        // The model of a `cast_like` may have any rank.
+        let can_enter = |&arg: &NodeId| builder.ty(arg).tensors().all(|tensor| tensor.rank() <= self.order.len());
+        if is_pointwise(operation) && args.iter().any(is_carried) && rank(ty).is_some() && args.iter().all(can_enter) {
             // One number broadcasts in any arrangement.
             let is_one_number =
                 |ty: &Ty| ty.as_tensor().is_some_and(|tensor| tensor.dims.iter().all(|&dim| dim == Dim::ONE));
             let mut args = args.to_vec();
-            for arg in &mut args {
-                if self.carried.contains_key(arg) || !(self.lifts || is_one_number(builder.ty(*arg))) {
+            let models = operation.op.shape_only;
+            for (position, arg) in args.iter_mut().enumerate() {
+                // With a model, one operand alone gives the result's rank, and a value to fill it with stays a scalar.
+                let enters = match models {
+                    [] => self.carried.contains_key(arg) || !(self.lifts || is_one_number(builder.ty(*arg))),
+                    _ => position == 0 || models.contains(&position),
+                };
+                if enters {
                     *arg = self.enter(builder, *arg)?;
                 }
             }

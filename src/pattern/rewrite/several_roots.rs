@@ -6,7 +6,7 @@ use super::apply::Outcome;
 use crate::ir::{Function, Rebuild};
 use crate::pattern::Match;
 use crate::pattern::outline::Group;
-use crate::pattern::partition::{Escape, Selection};
+use crate::pattern::selection::{Escape, Selection};
 use crate::support::Result;
 
 impl Rewriter<'_, '_> {

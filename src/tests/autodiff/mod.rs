@@ -176,6 +176,24 @@ fn a_value_that_goes_unused_at_run_time_adds_no_nan() {
 }
 
 #[test]
+fn a_value_that_the_branch_taken_leaves_unused_adds_no_nan() {
+    // The root's derivative is infinite. Each body gives `%x` itself, since `%n` is 3.
+    for body in [
+        "if (%n == 0) { %root } else { %x }",
+        "if (%n != 0) { %x } else { %root * %x }",
+        "if (%n > 0) { if (%n > 5) { %root } else { %x } } else { %root }",
+        "let %a = if (%n == 0) { %root } else { %x }; if (%n == 1) { %root } else { %a }",
+        "let %a = if (%n > 0) { sqrt(%root) } else { %root }; if (%n == 1) { %a } else { %x }",
+        "let %parts = split(%root, indices_or_sections=3); let %a = %parts.0; if (%n == 0) { %a + %parts.1 + %x } else { %x }",
+    ] {
+        let module =
+            parse(&format!("def @main(%x: V, %n: int32) {{ let %root = sqrt(%x - stop_gradient(%x)); {body} }}"));
+        let results = run(&gradient(&module, Mode::FirstOrder).unwrap(), &inputs_of(&module).unwrap()).unwrap();
+        assert_eq!(results[3..6], [1.0; 3], "{body}");
+    }
+}
+
+#[test]
 fn a_parameter_of_a_data_type_gets_a_gradient_of_that_type() {
     let library = "
         type Pile { Flat, Heap(V, int32, Pile) }

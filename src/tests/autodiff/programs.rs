@@ -19,6 +19,25 @@ pub const PROGRAMS: &[(&str, &str)] = &[
           let %z = sin(%x);
           if (%n > 1) { let %w = %z * %y; if (%n > 2) { (%w * %w, %n) } else { (%z, 0) } } else { (%y, 1) }
         }"),
+    ("values that one branch uses", "
+        def @main(%x: V, %y: V, %n: int32) {
+          let %z = sin(%x * %y);
+          let %a = if (%n > 1) { if (%n > 2) { %z * %z } else { %y } } else { %x };
+          let %b = if (%n > 7) { exp(%z) } else { cos(%y) };
+          if (%n > 0) { %a * %b } else { %z }
+        }"),
+    ("branches of different sizes", "
+        type Choice { Short, Long }
+        def @choose(%n: int32) -> Choice { if (%n > 1) { @choose(%n - 2) } else if (%n == 1) { Long } else { Short } }
+        def @main(%x: V, %y: Tensor[(2), float64], %n: int32) {
+          let %a: Tensor[(?), float64] = match (@choose(%n)) { Short => exp(%y), Long => exp(%x) };
+          %a * %a
+        }"),
+    ("results of different sizes", "
+        def @main(%x: V, %y: Tensor[(2), float64], %n: int32) {
+          let %a: Tensor[(?), float64] = if (%n > 1) { exp(%y) } else { exp(%x) };
+          %a
+        }"),
     ("fused and global calls", "
         def @layer(%a: V, %b: V) { tanh(%a * %b) }
         def @main(%x: V, %y: V) {

@@ -1,9 +1,11 @@
 //! Partial evaluation: runs what does not depend on a function's inputs, and leaves the rest as code.
 //!
 //! Tuples, data values, closures, references and small constants stay out of the new function until something that is
-//! only known at run time needs them (`values.rs`). Known calls are inlined and known branches taken (`evaluate.rs`),
-//! within limits that make it end (`limits.rs`).
+//! only known at run time needs them (`values.rs`). Known calls are inlined (`calls.rs`) within limits that make it
+//! end (`limits.rs`), and known branches are taken (`branches.rs`).
 
+mod branches;
+mod calls;
 mod evaluate;
 mod limits;
 mod values;

@@ -1,0 +1,77 @@
+//! Ends the global function that a builder has built.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{Builder, Function, NodeId, RegionId, Signature};
+use crate::support::{Result, ensure};
+
+impl Builder {
+    pub fn finish(mut self, result: NodeId, signature: Signature) -> Result<Function> {
+        self.seal(result, signature)?;
+        let mut function = self.function.without_stray_regions();
+        function.nodes.shrink_to_fit();
+        function.operands.shrink_to_fit();
+        function.regions.shrink_to_fit();
+        Ok(function)
+    }
+
+    /// As [`Self::finish`], and begins another function. Many small ones then share their types and the room to grow in.
+    pub fn finish_and_restart(&mut self, result: NodeId, signature: Signature) -> Result<Function> {
+        self.seal(result, signature)?;
+        let Function { nodes, operands, regions, ty, touches_references, attrs, source } = &mut self.function;
+        let function = Function {
+            nodes: nodes.split_off(0),
+            operands: operands.split_off(0),
+            regions: regions.split_off(0),
+            ty: ty.take(),
+            touches_references: std::mem::take(touches_references),
+            attrs: std::mem::take(attrs),
+            source: source.clone(),
+        };
+        self.open.clear();
+        self.open_region(RegionId::NONE);
+        Ok(function.without_stray_regions())
+    }
+
+    fn seal(&mut self, result: NodeId, signature: Signature) -> Result<()> {
+        ensure!(self.open.len() == 1, Argument, "a branch or local function is still open");
+        self.check_visible(&[result])?;
+        self.function.regions[RegionId::ROOT].result = result;
+        let ty = self.function_type(RegionId::ROOT, &signature)?;
+        ty.check_extent()?;
+        self.name_params();
+        (self.function.ty, self.function.attrs) = (Some(self.types.share(ty)), signature.attrs);
+        Ok(())
+    }
+
+    /// Inputs are bound by name, so each parameter of a global gets one of its own.
+    fn name_params(&mut self) {
+        let params = self[RegionId::ROOT].params.clone();
+        if params.iter().all(|&param| self[param].name.is_none()) {
+            let known = self.default_names.len();
+            self.default_names.extend((known..params.len()).map(|position| format!("p{position}").into()));
+            for (&param, name) in params.iter().zip(&self.default_names) {
+                self.function.nodes[param].name = Some(name.clone());
+            }
+            return;
+        }
+        let mut taken = FxHashSet::default();
+        let mut lacks_name = |param: &NodeId| !self[*param].name.clone().is_some_and(|name| taken.insert(name));
+        let nameless: Vec<_> = params.into_iter().enumerate().filter(|(_, param)| lacks_name(param)).collect();
+        for (position, param) in nameless {
+            let stem = self[param].name.clone().unwrap_or_else(|| "p".into());
+            let name =
+                (position..).map(|n| Arc::from(format!("{stem}{n}"))).find(|name| taken.insert(Arc::clone(name)));
+            self.set_name(param, name);
+        }
+    }
+}
+
+impl Function {
+    /// Drops the regions that were built and never given to a node.
+    fn without_stray_regions(self) -> Function {
+        if self.regions[1..].iter().any(|region| region.owner == NodeId::NONE) { self.retain(|_| true) } else { self }
+    }
+}
