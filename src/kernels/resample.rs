@@ -1,5 +1,6 @@
 //! Weighted sums along one axis of an `f32` tensor. Resizing an image, or its gradient, is one along each of two.
 
+use crate::simd::{Simd, Vector};
 use crate::view::volume;
 use crate::{Context, dispatch};
 
@@ -38,12 +39,12 @@ impl Resampling {
         let output = &mut output[..volume(&[self.outer, positions, self.inner])];
         let (lines, cycles) = (TASK_ELEMENTS.div_ceil(inner), self.outer * self.taps.len() * (2 + inner / 4));
         cx.for_each_chunk(output, lines * inner, cycles, |task, output| {
-            dispatch!(cx.isa(), |_simd| self.blend(task * lines, input, output));
+            dispatch!(cx.isa(), |simd| self.blend(simd, task * lines, input, output));
         });
     }
 
     #[inline(always)]
-    fn blend(&self, first_line: usize, input: &[f32], output: &mut [f32]) {
+    fn blend<S: Simd>(&self, simd: S, first_line: usize, input: &[f32], output: &mut [f32]) {
         let positions = self.bounds.len() - 1;
         let (mut block, mut position) = (first_line / positions, first_line % positions);
         for line in output.chunks_exact_mut(self.inner) {
@@ -51,6 +52,13 @@ impl Resampling {
             let taps = &self.taps[self.bounds[position]..self.bounds[position + 1]];
             if let [only] = line {
                 *only = taps.iter().fold(0.0, |sum, &(source, weight)| sum + sources[source] * weight);
+            } else if line.len() <= S::LANES {
+                // The colours of a pixel: too few for a loop of their own.
+                let mut sum = simd.zero();
+                for &(source, weight) in taps {
+                    sum = sum + simd.load_partial(&sources[source * self.inner..][..self.inner]) * simd.splat(weight);
+                }
+                sum.store_partial(line);
             } else {
                 line.fill(0.0);
                 for &(source, weight) in taps {
@@ -70,7 +78,7 @@ mod tests {
     #[test]
     fn resampling_agrees_with_plain_loops() {
         let taps = [vec![(2, 0.25), (0, 0.75)], vec![], vec![(1, 2.0)], vec![(1, 1.0), (1, -0.5)], vec![(0, 1.0)]];
-        for (outer, inner) in [(3000, 1), (100, 37), (2, 0)] {
+        for (outer, inner) in [(3000, 1), (500, 3), (100, 37), (2, 0)] {
             let input = Random(1).floats(outer * 3 * inner);
             let blend = |at: Vec<usize>| {
                 taps[at[1]].iter().map(|(from, weight)| input[(at[0] * 3 + from) * inner + at[2]] * weight).sum()

@@ -11,6 +11,8 @@ use crate::{Context, dispatch};
 
 /// The vectors of channels that go through a window together.
 const VECTORS: usize = 4;
+/// With this many lanes, half as many vectors do so too, or a network's first pools would have too few channels.
+const WIDE_LANES: usize = 16;
 /// The channels of a task, where there are too few pixels to share out.
 const TASK_CHANNELS: usize = 64;
 
@@ -167,6 +169,10 @@ impl Pooling {
                     pool::<S, MAX, VECTORS>(simd, &patch, from.wrapping_add(at), to.add(pixel + at), S::LANES);
                     at += VECTORS * S::LANES;
                 }
+                if const { S::LANES >= WIDE_LANES } && at + 2 * S::LANES <= channels.end {
+                    pool::<S, MAX, 2>(simd, &patch, from.wrapping_add(at), to.add(pixel + at), S::LANES);
+                    at += 2 * S::LANES;
+                }
                 while at < channels.end {
                     pool::<S, MAX, 1>(
                         simd,
@@ -230,6 +236,10 @@ impl Pooling {
                         self.scatter::<S, VECTORS>(simd, &patch, place(at), S::LANES);
                         at += VECTORS * S::LANES;
                     }
+                    if const { S::LANES >= WIDE_LANES } && at + 2 * S::LANES <= channels.end {
+                        self.scatter::<S, 2>(simd, &patch, place(at), S::LANES);
+                        at += 2 * S::LANES;
+                    }
                     while at < channels.end {
                         self.scatter::<S, 1>(simd, &patch, place(at), S::LANES.min(channels.end - at));
                         at += S::LANES;
@@ -256,7 +266,7 @@ impl Pooling {
         // SAFETY: the contract is the caller's own.
         unsafe {
             for (i, vector) in gradients.iter_mut().enumerate() {
-                let whole = read(simd, gradient.add(i * S::LANES), count);
+                let whole = simd.read_lanes(gradient.add(i * S::LANES), count);
                 *vector = if is_max { whole } else { whole / simd.splat(patch.divisor as f32) };
             }
             if is_max {
@@ -268,26 +278,18 @@ impl Pooling {
                     for i in 0..N {
                         let (at, mut share) = (offset + i * S::LANES, gradients[i]);
                         if is_max {
-                            let x = read(simd, from.add(at), count);
+                            let x = simd.read_lanes(from.add(at), count);
                             share = S::F32::select(x.eq(tops[i]) | x.is_nan(), share, simd.zero());
                             // Clears the lanes that have been given away.
                             gradients[i] = gradients[i] ^ share;
                         }
-                        let sum = if self.partitions { share } else { read(simd, to.add(at), count) + share };
+                        let sum = if self.partitions { share } else { simd.read_lanes(to.add(at), count) + share };
                         sum.write_partial(to.add(at), count);
                     }
                 },
             );
         }
     }
-}
-
-/// # Safety
-/// As for [`Simd::read_partial`].
-#[inline(always)]
-unsafe fn read<S: Simd>(simd: S, from: *const f32, count: usize) -> S::F32 {
-    // SAFETY: the contract is the caller's own.
-    unsafe { if count == S::LANES { simd.read(from) } else { simd.read_partial(from, count) } }
 }
 
 /// The maxima or the sums over a patch of `N` vectors of `count` channels each.
@@ -307,7 +309,7 @@ unsafe fn totals<S: Simd, const MAX: bool, const N: usize>(
         |offset| {
             for (i, total) in totals.iter_mut().enumerate() {
                 // SAFETY: the contract is the caller's own.
-                let x = unsafe { read(simd, from.add(offset + i * S::LANES), count) };
+                let x = unsafe { simd.read_lanes(from.add(offset + i * S::LANES), count) };
                 *total = if MAX { total.max(x) } else { *total + x };
             }
         },

@@ -21,7 +21,7 @@ fn pools_and_their_gradients_agree_with_plain_loops() {
     let (mut random, contexts) = (Random(1), Vec::from_iter(contexts()));
     for _ in 0..200 {
         let axes = Vec::from_iter((0..1 + random.below(3)).map(|_| random_axis(&mut random)));
-        let (batch, channels) = (random.pick(&[0, 1, 1, 7]), random.pick(&[0, 1, 5, 16, 75, 130]));
+        let (batch, channels) = (random.pick(&[0, 1, 1, 7]), random.pick(&[0, 1, 5, 16, 75, 107, 130]));
         let kind = random.pick(&[PoolKind::Max, PoolKind::Average]);
         let shape = |size: fn(&PooledAxis) -> usize| {
             Vec::from_iter([batch].into_iter().chain(axes.iter().map(size)).chain([channels]))
