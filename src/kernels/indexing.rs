@@ -1,6 +1,7 @@
 //! Reading and writing runs of elements at indices that a tensor holds.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -12,7 +13,7 @@ use crate::{Context, Element};
 
 /// About how many elements a task reads.
 const TASK_ELEMENTS: usize = 4096;
-/// The places that a scatter resolves at a time.
+/// The places that are looked up at a time.
 const BATCH: usize = 256;
 
 const DATA: usize = 0;
@@ -83,53 +84,54 @@ impl Places {
         Self { outer, line, count, coordinates, run, bounds }
     }
 
-    /// How far the index of one coordinate moves the place whose indices start at `first`.
     #[inline(always)]
-    fn offset_along(&self, coordinate: Coordinate, first: isize, indices: &[i64]) -> Result<usize, OutOfRange> {
-        let Coordinate { size, stride, offset } = coordinate;
-        let (index, len) = (indices[first as usize + offset], size as i64);
+    fn within(&self, index: i64, size: usize) -> Option<usize> {
+        let len = size as i64;
         let within = match self.bounds {
             _ if (0..len).contains(&index) => index,
             Bounds::Clip => index.clamp(0, len - 1),
             Bounds::Wrap => index.rem_euclid(len),
             Bounds::Check if (-len..0).contains(&index) => index + len,
-            Bounds::Check => return Err(OutOfRange { index, size }),
+            Bounds::Check => return None,
         };
-        Ok(within as usize * stride)
+        Some(within as usize)
     }
 
-    /// Where the place starts in the data, from its offsets before any index is applied.
-    fn resolve(&self, offsets: [isize; 2], indices: &[i64]) -> Result<usize, OutOfRange> {
-        self.coordinates.iter().try_fold(offsets[DATA] as usize, |start, &coordinate| {
-            Ok(start + self.offset_along(coordinate, offsets[INDICES], indices)?)
-        })
-    }
-
-    /// Calls `visit` with each of `runs` and its start in the data, from the place `first` on. Stops at a bad index,
-    /// and gives its place.
-    #[inline(always)]
-    fn walk<R>(
-        &self,
-        indices: &[i64],
-        first: usize,
-        mut runs: impl ExactSizeIterator<Item = R>,
-        mut visit: impl FnMut(R, usize),
-    ) -> Result<(), usize> {
-        let (mut place, end) = (first, first + runs.len());
-        while place < end {
-            let (mut offsets, count) =
-                (self.offsets(place), (self.line.size - place % self.line.size).min(end - place));
-            for run in runs.by_ref().take(count) {
-                let start = match self.coordinates[..] {
-                    [only] => {
-                        self.offset_along(only, offsets[INDICES], indices).map(|along| offsets[DATA] as usize + along)
+    /// Where the places from `first` on start in the data. Stops at a bad index, and gives its place.
+    fn find_starts(&self, indices: &[i64], first: usize, mut starts: &mut [usize]) -> Result<(), usize> {
+        let mut place = first;
+        while !starts.is_empty() {
+            let line;
+            (line, starts) = starts.split_at_mut((self.line.size - place % self.line.size).min(starts.len()));
+            let [data, first_index] = self.offsets(place).map(|offset| offset as usize);
+            let [data_step, index_step] = self.line.strides.map(|stride| stride as usize);
+            line.iter_mut().enumerate().for_each(|(at, start)| *start = data + at * data_step);
+            let mut is_sound = true;
+            for &Coordinate { size, stride, offset } in &self.coordinates {
+                let indices = &indices[first_index + offset..];
+                for (at, start) in line.iter_mut().enumerate() {
+                    match self.within(indices[at * index_step], size) {
+                        Some(index) => *start += index * stride,
+                        None => is_sound = false,
                     }
-                    _ => self.resolve(offsets, indices),
-                };
-                visit(run, start.map_err(|_| place)?);
-                offsets = [offsets[DATA] + self.line.strides[DATA], offsets[INDICES] + self.line.strides[INDICES]];
-                place += 1;
+                }
             }
+            if !is_sound {
+                return Err((place..).find(|&place| self.bad_index(place, indices).is_some()).unwrap_or(place));
+            }
+            place += line.len();
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` with the number of a place and the starts from it on, a batch at a time, up to a bad index.
+    /// Apart from the search, loops over the data are short enough to have many cache misses under way at once.
+    fn walk(&self, indices: &[i64], places: Range<usize>, visit: &mut dyn FnMut(usize, &[usize])) -> Result<(), usize> {
+        let mut starts = [0; BATCH];
+        for first in places.clone().step_by(BATCH) {
+            let starts = &mut starts[..BATCH.min(places.end - first)];
+            self.find_starts(indices, first, starts)?;
+            visit(first, starts);
         }
         Ok(())
     }
@@ -139,8 +141,14 @@ impl Places {
         [DATA, INDICES].map(|side| outer[side] + (place % self.line.size) as isize * self.line.strides[side])
     }
 
+    fn bad_index(&self, place: usize, indices: &[i64]) -> Option<OutOfRange> {
+        let indices = &indices[self.offsets(place)[INDICES] as usize..];
+        let mut all = self.coordinates.iter().map(|axis| OutOfRange { index: indices[axis.offset], size: axis.size });
+        all.find(|each| self.within(each.index, each.size).is_none())
+    }
+
     fn error_at(&self, place: usize, indices: &[i64]) -> OutOfRange {
-        self.resolve(self.offsets(place), indices).expect_err("the walk stopped here")
+        self.bad_index(place, indices).expect("the walk stopped here")
     }
 
     /// Copies the run at each place to `output`, one after the other. The error is that of the first bad index.
@@ -166,12 +174,15 @@ impl Places {
         let cycles = self.count * (6 + self.run / 2);
         cx.for_each_chunk(&mut output[..self.count * self.run], per_task * self.run, cycles, |task, output| {
             let first = task * per_task;
-            let outcome = match self.run {
-                1 => self.walk(indices, first, output.iter_mut(), |to, start| *to = data[start]),
-                run => self.walk(indices, first, output.chunks_exact_mut(run), |to, start| {
-                    to.copy_from_slice(&data[start..][..run])
-                }),
-            };
+            let outcome = self.walk(indices, first..first + output.len() / self.run, &mut |place, starts| {
+                let output = &mut output[(place - first) * self.run..];
+                if self.run == 1 {
+                    return output.iter_mut().zip(starts).for_each(|(to, &start)| *to = data[start]);
+                }
+                for (to, &start) in output.chunks_exact_mut(self.run).zip(starts) {
+                    to.copy_from_slice(&data[start..][..to.len()]);
+                }
+            });
             if let Err(place) = outcome {
                 first_bad.fetch_min(place, Relaxed);
             }
@@ -199,15 +210,12 @@ impl Places {
                 Element::F16 => half::f16, Element::BF16 => half::bf16, Element::F32 => f32, Element::F64 => f64)
             }
         };
-        let (mut starts, run_bytes) = ([0; BATCH], self.run * element.size());
-        for first in (0..self.count).step_by(BATCH) {
-            let starts = &mut starts[..BATCH.min(self.count - first)];
-            let outcome = self.walk(indices, first, starts.iter_mut(), |to, start| *to = start);
-            outcome.map_err(|place| self.error_at(place, indices))?;
+        let run_bytes = self.run * element.size();
+        let outcome = self.walk(indices, 0..self.count, &mut |first, starts| {
             let updates = &updates[first * run_bytes..][..starts.len() * run_bytes];
             combine(mode, Runs { data, starts, len: self.run, updates });
-        }
-        Ok(())
+        });
+        outcome.map_err(|place| self.error_at(place, indices))
     }
 }
 

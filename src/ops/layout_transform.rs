@@ -73,10 +73,9 @@ fn layouts(operation: &Operation) -> Result<[Layout; 2]> {
     let parse =
         |text| Layout::parse(text).ok_or_else(|| error!(Type, "\"{text}\" is not a layout such as NCHW or NCHW4c"));
     let both = [parse(from)?, parse(to)?];
-    let [mut a, mut b] = both.each_ref().map(|layout| layout.letters().collect::<Vec<_>>());
-    a.sort_unstable();
-    b.sort_unstable();
-    ensure!(a == b, Type, "the layouts {from} and {to} do not have the same axes");
+    let covers = |a: &Layout, b: &Layout| b.letters().all(|letter| a.letters().any(|own| own == letter));
+    let have_same_axes = covers(&both[0], &both[1]) && covers(&both[1], &both[0]);
+    ensure!(have_same_axes, Type, "the layouts {from} and {to} do not have the same axes");
     Ok(both)
 }
 

@@ -33,8 +33,8 @@ pub fn permutation(operation: &Operation, rank: usize) -> Result<Vec<usize>> {
 }
 
 pub fn inverse_permutation(axes: &[usize]) -> Vec<usize> {
-    let mut inverse: Vec<usize> = (0..axes.len()).collect();
-    inverse.sort_by_key(|&position| axes[position]);
+    let mut inverse = vec![0; axes.len()];
+    axes.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
     inverse
 }
 

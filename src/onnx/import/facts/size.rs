@@ -1,7 +1,5 @@
 //! Integers that are known in terms of open dimensions: polynomials such as `batch * length + 1`.
 
-use std::collections::BTreeMap;
-
 /// Past these, a size is not worth following.
 const MAX_TERMS: usize = 8;
 const MAX_DEGREE: usize = 8;
@@ -14,9 +12,9 @@ pub struct Variable {
     pub is_dimension: bool,
 }
 
-/// The coefficient of each sorted product of variables. None is zero, so equal sizes compare equal.
+/// Sorted products of variables, in order, each with its coefficient. None is zero, so equal sizes compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Size(BTreeMap<Vec<Variable>, i64>);
+pub struct Size(Vec<(Vec<Variable>, i64)>);
 
 impl From<i64> for Size {
     fn from(number: i64) -> Self {
@@ -32,34 +30,36 @@ impl From<Variable> for Size {
 
 impl Size {
     fn of_terms(terms: impl Iterator<Item = Option<(Vec<Variable>, i64)>>) -> Option<Self> {
-        let mut sum = BTreeMap::new();
+        let mut sum: Vec<(Vec<Variable>, i64)> = Vec::new();
         for term in terms {
             let (variables, coefficient) = term.filter(|(variables, _)| variables.len() <= MAX_DEGREE)?;
-            let total: &mut i64 = sum.entry(variables).or_default();
-            *total = total.checked_add(coefficient)?;
+            match sum.binary_search_by(|(own, _)| own.cmp(&variables)) {
+                Ok(at) => sum[at].1 = sum[at].1.checked_add(coefficient)?,
+                Err(at) => sum.insert(at, (variables, coefficient)),
+            }
         }
-        sum.retain(|_, coefficient| *coefficient != 0);
+        sum.retain(|(_, coefficient)| *coefficient != 0);
         (sum.len() <= MAX_TERMS).then_some(Self(sum))
     }
 
     fn constant_term(&self) -> i64 {
-        self.0.get(&[][..]).copied().unwrap_or(0)
+        self.0.first().filter(|(variables, _)| variables.is_empty()).map_or(0, |term| term.1)
     }
 
     pub fn number(&self) -> Option<i64> {
-        self.0.keys().all(Vec::is_empty).then(|| self.constant_term())
+        self.0.iter().all(|(variables, _)| variables.is_empty()).then(|| self.constant_term())
     }
 
     /// Whether it is sure to be no less than `bound`.
     pub fn is_at_least(&self, bound: i64) -> bool {
-        let only_adds = |(variables, &coefficient): (&Vec<Variable>, &i64)| {
-            variables.is_empty() || (coefficient > 0 && variables.iter().all(|variable| variable.is_dimension))
+        let only_adds = |(variables, coefficient): &(Vec<Variable>, i64)| {
+            variables.is_empty() || (*coefficient > 0 && variables.iter().all(|variable| variable.is_dimension))
         };
         self.constant_term() >= bound && self.0.iter().all(only_adds)
     }
 
     pub fn plus(&self, other: &Self) -> Option<Self> {
-        Self::of_terms(self.0.iter().chain(&other.0).map(|(variables, &factor)| Some((variables.clone(), factor))))
+        Self::of_terms(self.0.iter().chain(&other.0).cloned().map(Some))
     }
 
     pub fn minus(&self, other: &Self) -> Option<Self> {
@@ -69,8 +69,8 @@ impl Size {
     pub fn times(&self, other: &Self) -> Option<Self> {
         Self::of_terms(self.0.iter().flat_map(|(left, a)| {
             other.0.iter().map(move |(right, b)| {
-                let mut variables = [&left[..], right].concat();
-                variables.sort_unstable();
+                let mut variables = left.clone();
+                right.iter().for_each(|new| variables.insert(variables.partition_point(|own| own < new), *new));
                 Some((variables, a.checked_mul(*b)?))
             })
         }))
@@ -78,7 +78,7 @@ impl Size {
 
     /// The quotient, where `divisor` is one term that divides each of these.
     pub fn over(&self, divisor: &Self) -> Option<Self> {
-        let (cancelled, &factor) = divisor.0.first_key_value().filter(|_| divisor.0.len() == 1)?;
+        let [(ref cancelled, factor)] = divisor.0[..] else { return None };
         Self::of_terms(self.0.iter().map(|(variables, coefficient)| {
             let mut variables = variables.clone();
             for variable in cancelled {
