@@ -109,6 +109,10 @@ impl Places {
             let mut is_sound = true;
             for &Coordinate { size, stride, offset } in &self.coordinates {
                 let indices = &indices[first_index + offset..];
+                if index_step == 1 && indices[..line.len()].iter().all(|&index| (index as u64) < size as u64) {
+                    line.iter_mut().zip(indices).for_each(|(start, &index)| *start += index as usize * stride);
+                    continue;
+                }
                 for (at, start) in line.iter_mut().enumerate() {
                     match self.within(indices[at * index_step], size) {
                         Some(index) => *start += index * stride,

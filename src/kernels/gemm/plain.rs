@@ -12,6 +12,8 @@ const TILE_COLUMNS: usize = 8;
 const TASK_ROWS: usize = 144;
 const TASK_COLUMNS: usize = 128;
 const PASS_STEPS: usize = 256;
+/// With so few rows or steps, packing costs more than it saves, and rows of B are added up where they lie.
+const THIN: usize = 2;
 
 type Tile<T> = [[T; TILE_COLUMNS]; TILE_ROWS];
 
@@ -41,6 +43,20 @@ fn gemm<T: Number>(cx: &Context, shape: &GemmShape, a: &[T], b: &[T], c: &mut [T
         let starts = shape.starts(task / (row_parts * column_parts));
         let rows = part(task / column_parts % row_parts, TASK_ROWS, m);
         let columns = part(task % column_parts, TASK_COLUMNS, n);
+        if m.min(k) <= THIN && shape.b.column == 1 && shape.c.column == 1 {
+            for row in rows {
+                let start = starts.c + row * shape.c.row;
+                // SAFETY: no two tasks have an output in common.
+                let sums = unsafe { c.slice(start + columns.start..start + columns.end) };
+                sums.fill(T::ZERO);
+                for step in 0..k {
+                    let factor = a[starts.a + row * shape.a.row + step * shape.a.column];
+                    let terms = &b[starts.b + step * shape.b.row + columns.start..];
+                    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = factor.times(term).plus(*sum));
+                }
+            }
+            return;
+        }
         let mut panel = [[T::ZERO; TILE_COLUMNS]; PASS_STEPS];
         for first in (0..k.max(1)).step_by(PASS_STEPS) {
             let panel = &mut panel[..PASS_STEPS.min(k - first)];
@@ -48,7 +64,11 @@ fn gemm<T: Number>(cx: &Context, shape: &GemmShape, a: &[T], b: &[T], c: &mut [T
                 let width = TILE_COLUMNS.min(columns.end - column);
                 for (step, values) in panel.iter_mut().enumerate() {
                     let start = starts.b + (first + step) * shape.b.row + column * shape.b.column;
-                    (0..width).for_each(|j| values[j] = b[start + j * shape.b.column]);
+                    match b[start..].first_chunk().filter(|_| shape.b.column == 1) {
+                        // Sums past the width are never stored.
+                        Some(whole) => *values = *whole,
+                        None => (0..width).for_each(|j| values[j] = b[start + j * shape.b.column]),
+                    }
                 }
                 for row in rows.clone().step_by(TILE_ROWS) {
                     // A short tile repeats its last row.
@@ -57,6 +77,13 @@ fn gemm<T: Number>(cx: &Context, shape: &GemmShape, a: &[T], b: &[T], c: &mut [T
                     let a_rows = std::array::from_fn(start);
                     let sums = dispatch!(cx.isa(), |simd| tile(simd, a, a_rows, shape.a.column, panel));
                     for (row, sums) in (row..rows.end).zip(sums) {
+                        if shape.c.column == 1 && width == TILE_COLUMNS {
+                            let at = starts.c + row * shape.c.row + column;
+                            // SAFETY: no two tasks have an output in common.
+                            let outputs = unsafe { c.slice(at..at + TILE_COLUMNS) }.iter_mut().zip(sums);
+                            outputs.for_each(|(output, sum)| *output = if first == 0 { sum } else { output.plus(sum) });
+                            continue;
+                        }
                         for (column, sum) in (column..columns.end).zip(sums) {
                             let at = starts.c + row * shape.c.row + column * shape.c.column;
                             // SAFETY: no two tasks have an output in common.
@@ -100,11 +127,13 @@ mod tests {
     #[test]
     fn integer_products_wrap_around() {
         let mut random = Random(3);
-        for [m, n, k] in [[1, 1, 1], [0, 3, 2], [2, 3, 0], [7, 9, 300], [150, 131, 5]] {
+        for [m, n, k] in [[1, 1, 1], [0, 3, 2], [2, 3, 0], [7, 9, 300], [2, 131, 9], [9, 20, 1], [150, 131, 5]] {
             let [a, b] =
                 [m * k, k * n].map(|len| Vec::from_iter((0..len).map(|_| random.below(1 << 30) as i64 * -99_991)));
-            let sum = |at: usize| (0..k).fold(0, |sum, l| a[at / n * k + l].times(b[at % n * k + l]).plus(sum));
-            let (expected, shape) = (Vec::from_iter((0..m * n).map(sum)), GemmShape::contiguous(m, n, k, false, true));
+            let shape = GemmShape::contiguous(m, n, k, false, k > PASS_STEPS);
+            let of_b = |l: usize, column: usize| b[l * shape.b.row + column * shape.b.column];
+            let sum = |at: usize| (0..k).fold(0, |sum, l| a[at / n * k + l].times(of_b(l, at % n)).plus(sum));
+            let expected = Vec::from_iter((0..m * n).map(sum));
             let narrow = |values: &[i64]| Vec::from_iter(values.iter().map(|&value| value as i32));
             for cx in contexts() {
                 let (mut wide, mut short) = (vec![1; m * n], vec![1; m * n]);

@@ -173,6 +173,20 @@ fn resizes_agree_with_the_kernel_of_floats() {
     }
 }
 
+/// The evaluator makes these patches in three blocks, and the kernels of `float32` share no code with it.
+#[test]
+fn convolutions_agree_over_several_blocks_of_patches() {
+    let mut random = Random::new(5);
+    for groups in [1, 2] {
+        let attrs = format!("padding=1, groups={groups}, kernel_size=3");
+        let shapes = [[1, 40 * groups, 13, 15], [4, 40, 3, 3], [1, 4, 13, 15]];
+        let [image, kernel, features] = shapes.map(|shape| tensor(&mut random, DType::F32, &shape, false));
+        agreed(&format!("nn.conv2d(%a, %b, {attrs})"), &[image.clone(), kernel.clone()]);
+        agreed(&format!("nn.conv2d_transpose(%a, %b, {attrs})"), &[features.clone(), kernel]);
+        agreed(&format!("nn.conv2d_backward_weight(%a, %b, {attrs})"), &[features, image]);
+    }
+}
+
 #[test]
 fn zero_points_may_come_with_each_run_and_be_any_number() {
     let mut random = Random::new(5);

@@ -2,7 +2,7 @@
 //! column for each step of the window. For each sample and group, features = kernel * patches.
 
 use irpass_kernels::Context;
-use irpass_kernels::gemm::GemmShape;
+use irpass_kernels::gemm::{GemmShape, Strides};
 
 use super::{Convolution, Role};
 use crate::ir::{Operation, Ty};
@@ -11,7 +11,10 @@ use crate::ops::nn::summand::{Summand, load, store, summed_as};
 use crate::support::{Result, try_vec, try_with_capacity};
 use crate::tensor::{TensorMut, TensorView};
 
-/// Stands for the element of a tap that lies on padding.
+/// About how many elements of the patches are made at a time, so that they stay in the cache.
+const BLOCK_ELEMENTS: usize = 32 << 10;
+
+/// Stands for the element of a tap that lies on padding, and is past the end of any channel.
 const PADDING: usize = usize::MAX;
 
 pub fn evaluate(operation: &Operation, inputs: &[TensorView], outputs: &mut [TensorMut]) -> Result<()> {
@@ -34,31 +37,37 @@ fn convolve<T: Summand>(convolution: &Convolution, inputs: &[TensorView], output
     let (filters, depth) = (kernel[0] / groups, kernel[1..].iter().product::<usize>());
     let steps: usize = sizes(&convolution.features.dims[2..]).iter().product();
     let sources = sources(convolution)?;
-    let mut patches = try_vec(T::default(), depth.saturating_mul(steps))?;
+    // An odd multiple of the kernel's tile, so that the rows of patches do not fall on the same lines of the cache.
+    let block = steps.min(8 * ((BLOCK_ELEMENTS / depth / 8).max(8) | 1));
+    let mut patches = try_vec(T::default(), depth.saturating_mul(block))?;
 
-    let (cx, kernel_len, features_len) = (Context::new(1), filters * depth, filters * steps);
-    let shape = match convolution.role {
-        Role::Forward => GemmShape::contiguous(filters, steps, depth, false, false),
-        Role::Transposed => GemmShape::contiguous(depth, steps, filters, true, false),
-        Role::Weights => GemmShape::contiguous(filters, depth, steps, false, true),
-    };
-    let mut of_sample = try_vec(T::default(), if convolution.role == Role::Weights { kernel_len } else { 0 })?;
+    let (cx, kernel_len, of_features) = (Context::new(1), filters * depth, Strides::row_major(steps));
+    let mut of_block = try_vec(T::default(), if convolution.role == Role::Weights { kernel_len } else { 0 })?;
     for part in 0..image[0] * groups {
         let channels = part * kernel[1] * plane..(part + 1) * kernel[1] * plane;
-        let (kernel, features) = (part % groups * kernel_len, part * features_len);
-        match convolution.role {
-            Role::Forward => {
-                gather(&first[channels], plane, &sources, &mut patches);
-                T::PRODUCT(&cx, &shape, &second[kernel..], &patches, &mut sums[features..]);
-            }
-            Role::Transposed => {
-                T::PRODUCT(&cx, &shape, &second[kernel..], &first[features..], &mut patches);
-                scatter(&patches, &sources, plane, &mut sums[channels]);
-            }
-            Role::Weights => {
-                gather(&second[channels], plane, &sources, &mut patches);
-                T::PRODUCT(&cx, &shape, &first[features..], &patches, &mut of_sample);
-                sums[kernel..].iter_mut().zip(&of_sample).for_each(|(sum, &term)| *sum = sum.plus(term));
+        for start in (0..steps).step_by(block) {
+            let (kernel, features, len) =
+                (part % groups * kernel_len, part * filters * steps + start, block.min(steps - start));
+            let (taps, channels, patches) =
+                (Taps { sources: &sources, steps, start, len, plane }, channels.clone(), &mut patches[..depth * len]);
+            match convolution.role {
+                Role::Forward => {
+                    let shape =
+                        GemmShape { c: of_features, ..GemmShape::contiguous(filters, len, depth, false, false) };
+                    taps.gather(&first[channels], patches);
+                    T::PRODUCT(&cx, &shape, &second[kernel..], patches, &mut sums[features..]);
+                }
+                Role::Transposed => {
+                    let shape = GemmShape { b: of_features, ..GemmShape::contiguous(depth, len, filters, true, false) };
+                    T::PRODUCT(&cx, &shape, &second[kernel..], &first[features..], patches);
+                    taps.scatter(patches, &mut sums[channels]);
+                }
+                Role::Weights => {
+                    let shape = GemmShape { a: of_features, ..GemmShape::contiguous(filters, depth, len, false, true) };
+                    taps.gather(&second[channels], patches);
+                    T::PRODUCT(&cx, &shape, &first[features..], patches, &mut of_block);
+                    sums[kernel..].iter_mut().zip(&of_block).for_each(|(sum, &term)| *sum = sum.plus(term));
+                }
             }
         }
     }
@@ -88,19 +97,39 @@ fn sources(convolution: &Convolution) -> Result<Vec<usize>> {
     Ok(sources)
 }
 
-fn gather<T: Summand>(channels: &[T], plane: usize, sources: &[usize], patches: &mut [T]) {
-    for (channel, rows) in channels.chunks(plane).zip(patches.chunks_mut(sources.len())) {
-        for (patch, &source) in rows.iter_mut().zip(sources) {
-            *patch = if source == PADDING { T::default() } else { channel[source] };
-        }
-    }
+/// The `len` steps from `start` on, of the [`sources`] in channels of `plane` elements.
+struct Taps<'a> {
+    sources: &'a [usize],
+    steps: usize,
+    start: usize,
+    len: usize,
+    plane: usize,
 }
 
-fn scatter<T: Summand>(patches: &[T], sources: &[usize], plane: usize, channels: &mut [T]) {
-    for (channel, rows) in channels.chunks_mut(plane).zip(patches.chunks(sources.len())) {
-        for (&patch, &source) in rows.iter().zip(sources) {
-            if source != PADDING {
-                channel[source] = channel[source].plus(patch);
+impl Taps<'_> {
+    /// For each row of the patches, where its channel begins and the elements of that which it holds.
+    fn rows(&self) -> impl Iterator<Item = (usize, &[usize])> {
+        let of_channel =
+            move |first| self.sources.chunks(self.steps).map(move |tap| (first, &tap[self.start..][..self.len]));
+        (0..).step_by(self.plane).flat_map(of_channel)
+    }
+
+    fn gather<T: Summand>(&self, channels: &[T], patches: &mut [T]) {
+        for (row, (first, sources)) in patches.chunks_mut(self.len).zip(self.rows()) {
+            let channel = &channels[first..];
+            for (patch, &source) in row.iter_mut().zip(sources) {
+                *patch = channel.get(source).copied().unwrap_or_default();
+            }
+        }
+    }
+
+    fn scatter<T: Summand>(&self, patches: &[T], channels: &mut [T]) {
+        for (row, (first, sources)) in patches.chunks(self.len).zip(self.rows()) {
+            let channel = &mut channels[first..];
+            for (&patch, &source) in row.iter().zip(sources) {
+                if let Some(sum) = channel.get_mut(source) {
+                    *sum = sum.plus(patch);
+                }
             }
         }
     }
