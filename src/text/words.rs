@@ -58,7 +58,9 @@ impl<T> Words<T> {
 
     /// The hash of `text`, and the slot that holds it or would.
     fn search(&self, text: &str) -> (u32, usize) {
-        let hash = FxBuildHasher.hash_one(text) as u32;
+        // Names mostly count up. Those that differ in their last byte alone lie side by side, which spares cache misses.
+        let (&last, stem) = text.as_bytes().split_last().unwrap_or((&0, &[]));
+        let hash = (FxBuildHasher.hash_one(stem) as u32).wrapping_add(last.into());
         (hash, self.probe(hash, |(other, word)| other == hash && self.spelling(word) == text))
     }
 
