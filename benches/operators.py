@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Each operator alone on about a million elements, in nanoseconds per element, beside NumPy where that has it.
 
-Run it from the project's root after `cargo build --release`. It needs NumPy. A dash is a type that the operator refuses.
+Run it from the project's root after `cargo build --release`. It needs NumPy. A dash is a type that is refused.
 """
 
 from __future__ import annotations

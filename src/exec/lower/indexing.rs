@@ -116,7 +116,7 @@ fn gather(graph: &mut Graph, site: &Site, places: Places) -> Result<Value> {
     let (size, offsets) = (site.args[0].dtype.size(), [data.layout.offset, indices.layout.offset]);
     let kernel = Kernel::new(site, move |call| {
         let counter = is_counter.then(|| [cast_slice::<u8, i32>(call.reads[1])[offsets[1]].into()]);
-        let indices = counter.as_ref().map_or_else(|| &cast_slice(call.reads[1])[offsets[1]..], |counter| counter);
+        let indices = counter.as_ref().map_or_else(|| &cast_slice(call.reads[1])[offsets[1]..], |counter| &counter[..]);
         places.gather(call.cx, size, &call.reads[0][offsets[0] * size..], indices, call.writes[0]).map_err(out_of_range)
     });
     Ok(dense_result(graph, site, kernel, [data, indices]))
