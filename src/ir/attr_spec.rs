@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Attr, Quoted};
 use crate::support::{Result, bail};
-use crate::tensor::DType;
+use crate::tensor::parse_dtype;
 
 /// What values an attribute takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl AttrSpec {
             _ if value.is_none() => self.default(),
             (AttrKind::Operand(_), _) => Some(Attr::None),
             (AttrKind::DType, Some("" | "void")) => self.default(),
-            (AttrKind::DType, Some(name)) => Some(DType::parse(name).map_err(|error| error.context(self.name))?.into()),
+            (AttrKind::DType, Some(name)) => Some(parse_dtype(name).map_err(|error| error.context(self.name))?.into()),
             (AttrKind::Choice(choices), Some(text)) => choices.contains(&text).then(|| value.clone()),
             (AttrKind::Str, Some(_)) | (AttrKind::Any, _) => Some(value.clone()),
             (AttrKind::Bool, _) => {

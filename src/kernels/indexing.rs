@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::element::{with_type, with_word};
 use crate::number::Number;
 use crate::view::{Axis, locate, merge_axes, volume};
-use crate::{Context, Element};
+use crate::{Context, DType};
 
 /// About how many elements a task reads.
 const TASK_ELEMENTS: usize = 4096;
@@ -212,7 +212,7 @@ impl Places {
     pub fn scatter(
         &self,
         mode: Combine,
-        element: Element,
+        element: DType,
         data: &mut [u8],
         indices: &[i64],
         updates: &[u8],
@@ -220,8 +220,8 @@ impl Places {
         let combine: Combiner = match mode {
             Combine::Update => with_word!(element.size(), Word => overwrite::<Word>),
             _ => {
-                with_type!(element, T => arithmetic::<T>, Element::I32 => i32, Element::I64 => i64, Element::U64 => u64,
-                Element::F16 => half::f16, Element::BF16 => half::bf16, Element::F32 => f32, Element::F64 => f64)
+                with_type!(element, T => arithmetic::<T>, DType::I32 => i32, DType::I64 => i64, DType::U64 => u64,
+                DType::F16 => half::f16, DType::BF16 => half::bf16, DType::F32 => f32, DType::F64 => f64)
             }
         };
         let run_bytes = self.run * element.size();
@@ -297,7 +297,7 @@ mod tests {
     fn repeated_places_add_up() {
         let (mut data, updates) = ([0f32; 12], [1f32, 2., 3., 4., 5., 6., 7., 8.]);
         pairs(2, Bounds::Check)
-            .scatter(Combine::Add, Element::F32, cast_slice_mut(&mut data), &[2, -1], cast_slice(&updates))
+            .scatter(Combine::Add, DType::F32, cast_slice_mut(&mut data), &[2, -1], cast_slice(&updates))
             .unwrap();
         assert_eq!(data, [0., 0., 0., 0., 4., 6., 0., 0., 0., 0., 12., 14.]);
     }

@@ -5,6 +5,7 @@
 pub mod attention;
 pub mod conv;
 pub mod copy;
+mod dtype;
 mod element;
 pub mod fused;
 pub mod gemm;
@@ -20,6 +21,6 @@ pub mod simd;
 mod testing;
 mod view;
 
-pub use element::Element;
+pub use dtype::{DType, narrow_to_odd};
 pub use pool::Context;
 pub use view::View;

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::number::Number;
 use crate::pool::SharedMut;
 use crate::view::volume;
-use crate::{Context, Element};
+use crate::{Context, DType};
 
 /// The columns whose running totals a task carries down the axis together.
 const COLUMNS: usize = 128;
@@ -23,12 +23,12 @@ pub struct Scan {
 
 impl Scan {
     /// For `I32`, `I64`, `U64`, `F32` and `F64`.
-    pub fn run(&self, cx: &Context, element: Element, input: &[u8], output: &mut [u8]) {
+    pub fn run(&self, cx: &Context, element: DType, input: &[u8], output: &mut [u8]) {
         match element {
-            Element::F32 => self.convert(cx, input, output, |x: f32| f64::from(x), |total| total as f32),
-            Element::F64 => self.convert(cx, input, output, identity::<f64>, identity),
-            Element::I32 => self.convert(cx, input, output, identity::<i32>, identity),
-            Element::I64 | Element::U64 => self.convert(cx, input, output, identity::<i64>, identity),
+            DType::F32 => self.convert(cx, input, output, |x: f32| f64::from(x), |total| total as f32),
+            DType::F64 => self.convert(cx, input, output, identity::<f64>, identity),
+            DType::I32 => self.convert(cx, input, output, identity::<i32>, identity),
+            DType::I64 | DType::U64 => self.convert(cx, input, output, identity::<i64>, identity),
             other => unreachable!("no loop is compiled for {other:?}"),
         }
     }
@@ -104,7 +104,7 @@ mod tests {
             let mut found = vec![f32::NAN; input.len()];
             Scan { shape, multiplies, exclusive }.run(
                 &Context::new(3),
-                Element::F32,
+                DType::F32,
                 cast_slice(&input),
                 cast_slice_mut(&mut found),
             );

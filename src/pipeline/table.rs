@@ -8,7 +8,7 @@ pub use self::patterns::register_rules;
 use self::surgery::{extract, fission, required};
 use super::{Keeps, Pass};
 use crate::ir::{AttrKind, AttrSpec};
-use crate::tensor::DType;
+use crate::tensor::parse_dtype;
 use crate::transform;
 
 pub static PASSES: &[Pass] = &[
@@ -47,7 +47,7 @@ pub static PASSES: &[Pass] = &[
         .summary("Converts convolutions, pools and what lies between them, with transposes only at the borders.")
         .options(&[AttrSpec::choice("to", &["NHWC", "NCHW"])]),
     Pass::new("to-mixed-precision", |module, call| {
-        transform::to_mixed_precision(module, DType::parse(call.str("dtype"))?)
+        transform::to_mixed_precision(module, parse_dtype(call.str("dtype"))?)
     })
     .summary("Runs products, convolutions and the cheap operators after them in a 16-bit float.")
     .options(&[AttrSpec::choice("dtype", &["float16", "bfloat16"])])

@@ -1,5 +1,6 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
+use irpass_kernels::narrow_to_odd;
 
 use super::DType;
 
@@ -67,16 +68,6 @@ macro_rules! half_elements {
 primitive_elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 primitive_elements!(f32 => F32, f64 => F64);
 half_elements!(f16 => F16, bf16 => BF16);
-
-/// Rounds to the `f32` with an odd last bit where inexact, so that rounding again to 16 bits is as good as rounding once.
-fn narrow_to_odd(value: f64) -> f32 {
-    let narrow = value as f32;
-    if !narrow.is_finite() || f64::from(narrow) == value {
-        return narrow;
-    }
-    let rounded_away_from_zero = f64::from(narrow).abs() > value.abs();
-    f32::from_bits((narrow.to_bits() - u32::from(rounded_away_from_zero)) | 1)
-}
 
 /// `with_element!(dtype, T => body)` evaluates `body` with `T` as the [`Element`] of `dtype`.
 macro_rules! with_element {

@@ -10,7 +10,7 @@ mod storage;
 mod view;
 
 pub use buffers::{BufferList, Buffers, Destination, Source, Span};
-pub use dtype::DType;
+pub use dtype::{DType, parse_dtype};
 pub use element::Element;
 pub(crate) use element::with_element;
 pub use owned::{Shape, Tensor, TensorId, byte_size};

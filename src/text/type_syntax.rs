@@ -3,7 +3,7 @@
 use super::parser::{Parser, meta_reference};
 use crate::ir::{DataTypes, Dim, FuncType, Ty, TypeKind, check_type_name};
 use crate::support::{Result, Symbol, count, did_you_mean};
-use crate::tensor::DType;
+use crate::tensor::{DType, parse_dtype};
 
 /// Reads a text that is one whole type.
 pub fn parse_type(text: &str, data_types: &DataTypes) -> Result<Ty> {
@@ -124,7 +124,7 @@ impl Parser<'_> {
         self.scanner.expect(",")?;
         let span = self.scanner.span();
         let dtype =
-            DType::parse(self.scanner.word("a data type")?).map_err(|error| error.at(self.scanner.place(span)))?;
+            parse_dtype(self.scanner.word("a data type")?).map_err(|error| error.at(self.scanner.place(span)))?;
         self.scanner.expect("]")?;
         Ok(Ty::tensor(dims, dtype))
     }

@@ -7,7 +7,7 @@ use irpass_kernels::fused::Binary;
 use irpass_kernels::indexing::{Bounds, Combine, Coordinate, OutOfRange, PlaceAxis, Places};
 use smallvec::smallvec;
 
-use super::formula::{binary, cast, element, widened};
+use super::formula::{binary, cast, widened};
 use super::{Kernel, Site, Values};
 use crate::exec::graph::{Graph, Kind, Layout, Operand, Value};
 use crate::ops;
@@ -155,7 +155,7 @@ fn scatter(graph: &mut Graph, site: &Site, mode: &str, places: Places) -> Result
     });
     let (copy, source) = copy_to(graph, &data, &View::dense(&data.shape));
     let (indices, updates) = (wide_indices(graph, &site.args[1])?, graph.contiguous(&updates).at);
-    let (element, offsets) = (element(data.dtype), [indices.layout.offset, updates.layout.offset]);
+    let (element, offsets) = (data.dtype, [indices.layout.offset, updates.layout.offset]);
     let kernel = Kernel::new(site, move |call| {
         let (indices, updates) =
             (&cast_slice(call.reads[1])[offsets[0]..], &call.reads[2][offsets[1] * element.size()..]);

@@ -4,7 +4,7 @@ use irpass_kernels::fused::Reduce;
 use irpass_kernels::pooling::{PoolKind, PooledAxis, Pooling, Window};
 use smallvec::smallvec;
 
-use super::formula::{cast, element, mean, reduce};
+use super::formula::{cast, mean, reduce};
 use super::step::{floats, floats_mut};
 use super::{Kernel, Site, Values};
 use crate::exec::graph::Graph;
@@ -84,8 +84,8 @@ pub fn pool(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
         match (working, is_gradient) {
             (DType::F32, true) => pooling.gradient(cx, floats(last, 0), floats(first, 0), floats_mut(output)),
             (DType::F32, false) => pooling.run(cx, floats(first, 0), floats_mut(output)),
-            (_, true) => pooling.gradient_wide(cx, element(working), both, output),
-            (_, false) => pooling.run_wide(cx, element(working), both, of_empty_window, output),
+            (_, true) => pooling.gradient_wide(cx, working, both, output),
+            (_, false) => pooling.run_wide(cx, working, both, of_empty_window, output),
         }
         Ok(())
     });

@@ -3,7 +3,7 @@
 use irpass_kernels::scan::Scan;
 use smallvec::smallvec;
 
-use super::formula::{cast, element, widened};
+use super::formula::{cast, widened};
 use super::{Kernel, Site, Values};
 use crate::exec::graph::{Graph, Key};
 use crate::ops;
@@ -21,7 +21,7 @@ pub fn scan(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
     let (order, sizes) = graph.around_axis(&x, axis);
     let scan = Scan { shape: sizes, multiplies: operation.op == &ops::CUMPROD, exclusive: operation.flag("exclusive") };
     let operand = graph.arranged(&x, &order);
-    let (start, element) = (operand.layout.offset * x.dtype.size(), element(x.dtype));
+    let (start, element) = (operand.layout.offset * x.dtype.size(), x.dtype);
     let kernel = Kernel::new(site, move |call| {
         scan.run(call.cx, element, &call.reads[0][start..], call.writes[0]);
         Ok(())

@@ -7,7 +7,7 @@ use super::call::{Call, MAX_OPERANDS, Operand};
 use super::op::{Binary, Compare, Op, Reduce, Unary};
 use super::program::Program;
 use crate::simd::{Isa, Portable};
-use crate::{Element, View};
+use crate::{DType, View};
 
 /// A value of the program that one [`Builder`] makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,9 +43,9 @@ pub struct Builder {
     pub(super) shape: Vec<usize>,
     pub(super) row_axis: Option<usize>,
     pub(super) reduced_axes: Option<Range<usize>>,
-    pub(super) nodes: Vec<(Node, Element)>,
+    pub(super) nodes: Vec<(Node, DType)>,
     pub(super) outputs: Vec<Output>,
-    known: HashMap<(Node, Element), Value>,
+    known: HashMap<(Node, DType), Value>,
 }
 
 impl Builder {
@@ -64,36 +64,36 @@ impl Builder {
         assert!(self.reduced_axes.replace(axes.clone()).is_none_or(|old| old == axes));
     }
 
-    pub fn element(&self, value: Value) -> Element {
+    pub fn element(&self, value: Value) -> DType {
         self.nodes[value.0].1
     }
 
     /// Reads `inputs[index]` of [`Program::run`] through a view of the program's shape.
-    pub fn input(&mut self, index: usize, element: Element, view: View) -> Value {
+    pub fn input(&mut self, index: usize, element: DType, view: View) -> Value {
         self.add(Node::Read(Source::Input(index), view), element)
     }
 
     /// Reads what `outputs[index]` holds before the run: work in place. That output has the program's shape and
     /// elements of this size.
-    pub fn input_in_place(&mut self, index: usize, element: Element) -> Value {
+    pub fn input_in_place(&mut self, index: usize, element: DType) -> Value {
         self.add(Node::Read(Source::Output(index), View::dense(&self.shape)), element)
     }
 
     /// The constant whose bytes are `bytes`.
-    pub fn constant_from_bytes(&mut self, element: Element, bytes: &[u8]) -> Value {
+    pub fn constant_from_bytes(&mut self, element: DType, bytes: &[u8]) -> Value {
         let mut padded = [0; 8];
         padded[..element.size()].copy_from_slice(bytes);
         self.add(Node::Constant(padded), element)
     }
 
     /// The constant `number`, cast to `element`.
-    pub fn constant(&mut self, element: Element, number: f64) -> Value {
-        let exact = self.constant_from_bytes(Element::F64, &number.to_ne_bytes());
+    pub fn constant(&mut self, element: DType, number: f64) -> Value {
+        let exact = self.constant_from_bytes(DType::F64, &number.to_ne_bytes());
         self.cast(exact, element)
     }
 
     /// Integers wrap. Floats go to integers by truncating, and saturate, with NaN as zero.
-    pub fn cast(&mut self, value: Value, to: Element) -> Value {
+    pub fn cast(&mut self, value: Value, to: DType) -> Value {
         let from = self.element(value);
         if from == to {
             return value;
@@ -101,7 +101,7 @@ impl Builder {
         if Op::Cast(to).kernel(from).is_none() {
             let halfway = match (from.working() == from, to.is_float()) {
                 (false, _) => self.widen(value),
-                (true, true) => self.cast(value, Element::F64),
+                (true, true) => self.cast(value, DType::F64),
                 (true, false) if from.is_float() => self.saturate(value, to),
                 (true, false) => self.cast(value, to.working()),
             };
@@ -109,7 +109,7 @@ impl Builder {
         }
         match self.nodes[value.0].0 {
             Node::Constant(bytes) => self.add(Node::Constant(cast_constant(bytes, from, to)), to),
-            _ if to == Element::F32 && self.float_comparison(value).is_some() => {
+            _ if to == DType::F32 && self.float_comparison(value).is_some() => {
                 let (one, zero) = (self.constant(to, 1.0), self.constant(to, 0.0));
                 self.select(value, one, zero)
             }
@@ -138,7 +138,7 @@ impl Builder {
                     let multiple = self.binary(Binary::Multiply, quotient, b)?;
                     return self.binary(Binary::Subtract, a, multiple);
                 }
-                (Binary::Power, Some(exponent)) if element != Element::F64 || exponent.fract() == 0.0 => {
+                (Binary::Power, Some(exponent)) if element != DType::F64 || exponent.fract() == 0.0 => {
                     if let Some(power) = self.small_power(a, exponent) {
                         return Some(power);
                     }
@@ -152,16 +152,16 @@ impl Builder {
     pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {
         assert_eq!(self.element(a), self.element(b));
         let working = self.element(a).working();
-        let working = if Op::Compare(op).kernel(working).is_some() { working } else { Element::I32 };
+        let working = if Op::Compare(op).kernel(working).is_some() { working } else { DType::I32 };
         let operands = vec![self.cast(a, working), self.cast(b, working)];
-        self.add(Node::Apply(Op::Compare(op), operands), Element::Bool)
+        self.add(Node::Apply(Op::Compare(op), operands), DType::Bool)
     }
 
     pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
         let element = self.element(if_true);
-        assert!(self.element(condition) == Element::Bool && self.element(if_false) == element);
+        assert!(self.element(condition) == DType::Bool && self.element(if_false) == element);
         let node = match self.float_comparison(condition) {
-            Some((op, a, b)) if element == Element::F32 => Node::Apply(Op::SelectIf(op), vec![a, b, if_true, if_false]),
+            Some((op, a, b)) if element == DType::F32 => Node::Apply(Op::SelectIf(op), vec![a, b, if_true, if_false]),
             _ => Node::Apply(Op::Select, vec![condition, if_true, if_false]),
         };
         self.add(node, element)
@@ -169,8 +169,8 @@ impl Builder {
 
     /// `x * factor / 2^shift` on `I32`, exact until it is rounded. Halves go up, or away from zero.
     pub fn rescale(&mut self, [x, factor, shift]: [Value; 3], away_from_zero: bool) -> Value {
-        assert!([x, factor, shift].iter().all(|&operand| self.element(operand) == Element::I32));
-        self.add(Node::Apply(Op::Rescale { away_from_zero }, vec![x, factor, shift]), Element::I32)
+        assert!([x, factor, shift].iter().all(|&operand| self.element(operand) == DType::I32));
+        self.add(Node::Apply(Op::Rescale { away_from_zero }, vec![x, factor, shift]), DType::I32)
     }
 
     /// Reduces each row. As an operand, the result stands for every element of its row.
@@ -189,7 +189,7 @@ impl Builder {
         self.add_output(Output { value, per_row: true, reduce: None })
     }
 
-    /// Adds an output without the reduced axes, of the value's [working](Element::working) type.
+    /// Adds an output without the reduced axes, of the value's [working](DType::working) type.
     pub fn output_reduced(&mut self, op: Reduce, value: Value) -> usize {
         assert!(self.reduced_axes.is_some(), "the program has no reduced axes");
         let value = self.widen(value);
@@ -200,7 +200,7 @@ impl Builder {
         super::schedule::schedule(self)
     }
 
-    fn add(&mut self, node: Node, element: Element) -> Value {
+    fn add(&mut self, node: Node, element: DType) -> Value {
         *self.known.entry((node, element)).or_insert_with_key(|typed| {
             self.nodes.push(typed.clone());
             Value(self.nodes.len() - 1)
@@ -217,9 +217,9 @@ impl Builder {
     }
 
     /// A float as the nearest value of a narrow integer type, in that type's working type.
-    fn saturate(&mut self, value: Value, to: Element) -> Value {
+    fn saturate(&mut self, value: Value, to: DType) -> Value {
         let values = (1u64 << (8 * to.size())) as f64;
-        let least = if matches!(to, Element::I8 | Element::I16) { -values / 2.0 } else { 0.0 };
+        let least = if matches!(to, DType::I8 | DType::I16) { -values / 2.0 } else { 0.0 };
         let whole = self.cast(value, to.working());
         [(Binary::Maximum, least), (Binary::Minimum, least + values - 1.0)].into_iter().fold(whole, |x, (op, bound)| {
             let operands = vec![x, self.constant(to.working(), bound)];
@@ -231,7 +231,7 @@ impl Builder {
     fn arithmetic(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
         let element = self.element(operands[0]);
         assert!(operands.iter().all(|&operand| self.element(operand) == element), "operands differ in type");
-        let mut candidates = [element.working()].into_iter().chain(element.is_float().then_some(Element::F64));
+        let mut candidates = [element.working()].into_iter().chain(element.is_float().then_some(DType::F64));
         let working = candidates.find(|&working| op.kernel(working).is_some())?;
         let operands = operands.iter().map(|&operand| self.cast(operand, working)).collect();
         let result = self.add(Node::Apply(op, operands), working);
@@ -240,7 +240,7 @@ impl Builder {
 
     fn float_comparison(&self, value: Value) -> Option<(Compare, Value, Value)> {
         match &self.nodes[value.0].0 {
-            Node::Apply(Op::Compare(op), sides) if self.element(sides[0]) == Element::F32 => {
+            Node::Apply(Op::Compare(op), sides) if self.element(sides[0]) == DType::F32 => {
                 Some((*op, sides[0], sides[1]))
             }
             _ => None,
@@ -248,7 +248,7 @@ impl Builder {
     }
 
     fn float_constant(&mut self, value: Value) -> Option<f64> {
-        let exact = matches!(self.nodes[value.0].0, Node::Constant(_)).then(|| self.cast(value, Element::F64))?;
+        let exact = matches!(self.nodes[value.0].0, Node::Constant(_)).then(|| self.cast(value, DType::F64))?;
         match self.nodes[exact.0].0 {
             Node::Constant(bytes) => Some(f64::from_ne_bytes(bytes)),
             _ => None,
@@ -256,7 +256,7 @@ impl Builder {
     }
 }
 
-fn cast_constant(bytes: [u8; 8], from: Element, to: Element) -> [u8; 8] {
+fn cast_constant(bytes: [u8; 8], from: DType, to: DType) -> [u8; 8] {
     let kernel = Op::Cast(to).kernel(from).expect("the caller chose a pair of types that has a loop");
     let (source, mut result) = (u64::from_ne_bytes(bytes), 0u64);
     let operands = [Operand::dense((&raw const source).cast()); MAX_OPERANDS];

@@ -4,12 +4,13 @@ use half::{bf16, f16};
 
 use super::call::Kernel;
 use super::plain::kernel;
-use crate::Element::{self, *};
+use crate::DType::{self, *};
+use crate::narrow_to_odd;
 
 /// Integers wrap, and floats go to integers by truncating and saturating, with NaN as zero.
 // One macro serves every pair of types, those that are equal or lose nothing included.
 #[allow(clippy::unnecessary_cast)]
-pub(super) fn kernel_for(from: Element, to: Element) -> Option<Kernel> {
+pub(super) fn kernel_for(from: DType, to: DType) -> Option<Kernel> {
     macro_rules! from_working {
         (|$x:ident: $type:ty| $number:expr) => {
             match to {
@@ -47,16 +48,6 @@ pub(super) fn kernel_for(from: Element, to: Element) -> Option<Kernel> {
         (F64, _) => from_working!(|x: f64| x),
         _ => None,
     }
-}
-
-/// Rounds to the `f32` with an odd last bit where inexact, so that rounding again to 16 bits is as good as rounding once.
-fn narrow_to_odd(value: f64) -> f32 {
-    let narrow = value as f32;
-    if !narrow.is_finite() || f64::from(narrow) == value {
-        return narrow;
-    }
-    let rounded_away_from_zero = f64::from(narrow).abs() > value.abs();
-    f32::from_bits((narrow.to_bits() - u32::from(rounded_away_from_zero)) | 1)
 }
 
 // The functions below have no branch that the compiler cannot turn into a select, unlike `as` and those of `half`.

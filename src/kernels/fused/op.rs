@@ -2,7 +2,7 @@
 
 use super::call::Kernel;
 use super::{cast, float, plain};
-use crate::Element;
+use crate::DType;
 
 /// `Not` is logical on `Bool` and bitwise on integers. `Round` takes halves away from zero. The `Sign` of NaN is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,7 +95,7 @@ pub(super) enum Op {
     Compare(Compare),
     /// `if a { b } else { c }`
     Select,
-    Cast(Element),
+    Cast(DType),
     Copy,
     /// `if a ? b { c } else { d }`, on `f32`.
     SelectIf(Compare),
@@ -119,12 +119,10 @@ pub(super) enum Op {
 
 impl Op {
     /// The loop for operands of type `element`; for `Select`, that of the two choices.
-    pub(super) fn kernel(self, element: Element) -> Option<Kernel> {
+    pub(super) fn kernel(self, element: DType) -> Option<Kernel> {
         match self {
             Self::Cast(to) => cast::kernel_for(element, to),
-            _ => {
-                float::kernel_for(self).filter(|_| element == Element::F32).or_else(|| plain::kernel_for(self, element))
-            }
+            _ => float::kernel_for(self).filter(|_| element == DType::F32).or_else(|| plain::kernel_for(self, element)),
         }
     }
 
@@ -133,9 +131,9 @@ impl Op {
     }
 
     /// Rough cycles for eight elements.
-    pub(super) fn cost(self, element: Element) -> usize {
+    pub(super) fn cost(self, element: DType) -> usize {
         use {Binary::*, Unary::*};
-        let vectorised = element == Element::F32;
+        let vectorised = element == DType::F32;
         match self {
             Self::Unary(Abs | Negative | Not | Relu | Sign) => 2,
             Self::Binary(Power | FloorMod | TruncMod) => 100,

@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Node, Value};
 use super::op::{Binary, Op, Reduce, Unary};
-use crate::Element;
+use crate::DType;
 
 /// How many different elements a value has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,10 +49,10 @@ pub(super) fn use_counts(builder: &Builder) -> Vec<usize> {
 pub(super) fn merge_pairs(builder: &mut Builder, levels: &[Level]) {
     let uses = use_counts(builder);
     for index in 0..builder.nodes.len() {
-        let (Node::Apply(op, operands), Element::F32) = &builder.nodes[index] else { continue };
+        let (Node::Apply(op, operands), DType::F32) = &builder.nodes[index] else { continue };
         let level = if op.reduces() { Level::Full } else { levels[index] };
         let merged = operands.iter().enumerate().find_map(|(position, &Value(inner))| {
-            let (Node::Apply(Op::Binary(first), inner_operands), Element::F32) = &builder.nodes[inner] else {
+            let (Node::Apply(Op::Binary(first), inner_operands), DType::F32) = &builder.nodes[inner] else {
                 return None;
             };
             let pair = match (*first, *op) {
@@ -61,7 +61,7 @@ pub(super) fn merge_pairs(builder: &mut Builder, levels: &[Level]) {
                 (first, Op::Binary(second)) => Op::Chain { first, second, swapped: position == 1 },
                 _ => return None,
             };
-            let pays = uses[inner] == 1 && levels[inner] == level && pair.kernel(Element::F32).is_some();
+            let pays = uses[inner] == 1 && levels[inner] == level && pair.kernel(DType::F32).is_some();
             pays.then(|| Node::Apply(pair, inner_operands.iter().chain(operands.get(1 - position)).copied().collect()))
         });
         if let Some(node) = merged {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::call::{BLOCK, Call, Kernel};
 use super::op::{Binary, Compare, Op, Reduce, Unary};
-use crate::Element;
+use crate::DType;
 use crate::element::with_word;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Simd};
@@ -108,7 +108,7 @@ macro_rules! kernel {
 
 pub(super) use kernel;
 
-pub(super) fn kernel_for(op: Op, element: Element) -> Option<Kernel> {
+pub(super) fn kernel_for(op: Op, element: DType) -> Option<Kernel> {
     match (op, element) {
         (Op::Copy, _) => with_word!(element.size(), Word => Some(copy::<Word>)),
         (Op::Select, _) => with_word!(element.size(), Word => Some(|call| {
@@ -117,12 +117,12 @@ pub(super) fn kernel_for(op: Op, element: Element) -> Option<Kernel> {
         })),
         (Op::Rescale { away_from_zero: false }, _) => kernel!(|x: i32, factor, shift| rescale(x, factor, shift, false)),
         (Op::Rescale { away_from_zero: true }, _) => kernel!(|x: i32, factor, shift| rescale(x, factor, shift, true)),
-        (_, Element::Bool) => logic(op),
-        (_, Element::I32) => on_i32(op),
-        (_, Element::I64) => on_i64(op),
-        (_, Element::U64) => on_u64(op),
-        (_, Element::F32) => on_f32(op),
-        (_, Element::F64) => on_f64(op),
+        (_, DType::Bool) => logic(op),
+        (_, DType::I32) => on_i32(op),
+        (_, DType::I64) => on_i64(op),
+        (_, DType::U64) => on_u64(op),
+        (_, DType::F32) => on_f32(op),
+        (_, DType::F64) => on_f64(op),
         _ => None,
     }
 }

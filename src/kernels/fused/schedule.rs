@@ -9,7 +9,7 @@ use super::op::{Op, Reduce};
 use super::peephole::{Level, levels, merge_pairs, use_counts};
 use super::program::{Action, Buffer, CACHE_LINE, Place, Program, Reduction, Repeated, Step};
 use super::tiling::Tiling;
-use crate::Element;
+use crate::DType;
 use crate::view::volume;
 
 pub(super) fn schedule(mut builder: Builder) -> Program {
@@ -51,7 +51,7 @@ struct Schedule<'a> {
 }
 
 impl Schedule<'_> {
-    fn push(&mut self, action: Action, level: Level, element: Element, operands: &[usize]) -> usize {
+    fn push(&mut self, action: Action, level: Level, element: DType, operands: &[usize]) -> usize {
         let mut step = Step {
             action,
             level,
@@ -65,7 +65,7 @@ impl Schedule<'_> {
         self.steps.len() - 1
     }
 
-    fn push_op(&mut self, op: Op, on: Element, level: Level, result: Element, operands: &[usize]) -> usize {
+    fn push_op(&mut self, op: Op, on: DType, level: Level, result: DType, operands: &[usize]) -> usize {
         if level == Level::Full || op.reduces() {
             self.cost += op.cost(on);
         }
@@ -171,7 +171,7 @@ impl Schedule<'_> {
         }
     }
 
-    fn reduction(&self, output: usize, op: Reduce, element: Element) -> Reduction {
+    fn reduction(&self, output: usize, op: Reduce, element: DType) -> Reduction {
         let kernel = |op: Op| op.kernel(element).expect("only numbers have a sum or a product");
         Reduction {
             output,

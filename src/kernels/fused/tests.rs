@@ -2,7 +2,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::f16;
 
 use super::*;
-use crate::Element::{self, *};
+use crate::DType::{self, *};
 use crate::testing::{Random, assert_close, contexts, indices, offset};
 use crate::{Context, View};
 
@@ -150,7 +150,7 @@ fn row_recipes_agree_with_their_definitions() {
 /// Applies `f` to two vectors of one type.
 fn apply<T: Pod, R: Pod>(
     cx: &Context,
-    element: Element,
+    element: DType,
     [a, b]: [&[T]; 2],
     f: impl Fn(&mut Builder, Value, Value) -> Option<Value>,
 ) -> Result<Vec<R>, DivisionByZero> {

@@ -5,14 +5,14 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::{Patch, PoolKind, Pooling};
 use crate::element::with_type;
 use crate::number::Number;
-use crate::{Context, Element};
+use crate::{Context, DType};
 
 /// The channels that go through a window together.
 const CHANNELS: usize = 64;
 
 macro_rules! with_wide {
     ($element:expr, $name:ident => $body:expr) => {
-        with_type!($element, $name => $body, Element::F64 => f64, Element::I64 => i64, Element::U64 => u64)
+        with_type!($element, $name => $body, DType::F64 => f64, DType::I64 => i64, DType::U64 => u64)
     };
 }
 
@@ -22,7 +22,7 @@ impl Pooling {
     pub fn run_wide(
         &self,
         cx: &Context,
-        element: Element,
+        element: DType,
         [values, keys]: [&[u8]; 2],
         of_empty_window: f64,
         output: &mut [u8],
@@ -33,7 +33,7 @@ impl Pooling {
     }
 
     /// As [`Self::gradient`], for elements of 64 bits.
-    pub fn gradient_wide(&self, cx: &Context, element: Element, [gradient, input]: [&[u8]; 2], output: &mut [u8]) {
+    pub fn gradient_wide(&self, cx: &Context, element: DType, [gradient, input]: [&[u8]; 2], output: &mut [u8]) {
         with_wide!(element, T => self.spread::<T>(cx, cast_slice(gradient), cast_slice(input), cast_slice_mut(output)))
     }
 

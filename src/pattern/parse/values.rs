@@ -4,7 +4,7 @@ use super::Parser;
 use crate::ir::{Attr, Dim, Ty};
 use crate::pattern::{Part, TypePattern, ValuePattern};
 use crate::support::Result;
-use crate::tensor::DType;
+use crate::tensor::{DType, parse_dtype};
 
 impl Parser<'_> {
     /// Reads `_`, `?name`, or else what `written` does.
@@ -43,7 +43,7 @@ impl Parser<'_> {
 
     fn dtype(&mut self, what: &str) -> Result<DType> {
         let (start, word) = (self.scanner.offset(), self.scanner.word(what)?);
-        self.placed(start, DType::parse(word))
+        self.placed(start, parse_dtype(word))
     }
 
     fn dim(&mut self) -> Result<Dim> {

@@ -2,7 +2,7 @@
 
 use crate::onnx::proto::{Attribute, AttributeValue, Graph, LocalFunction, Model, Name, Node, Opset};
 use crate::onnx::proto::{Dimension, TensorProto, ValueInfo, ValueType};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{Tensor, parse_dtype};
 
 fn names(list: &str) -> Vec<Name<'static>> {
     list.split_whitespace().map(|name| name.trim_matches('_').to_owned().into()).collect()
@@ -42,7 +42,7 @@ fn attribute(word: &str) -> Attribute<'static> {
 pub fn value(word: &str) -> ValueInfo<'static> {
     let mut parts = word.split(':');
     let name = parts.next().unwrap().to_owned().into();
-    let element = parts.next().map(|dtype| DType::parse(dtype).unwrap().into());
+    let element = parts.next().map(|dtype| parse_dtype(dtype).unwrap().into());
     let dimension =
         |size: &str| size.parse().map_or_else(|_| Dimension::Param(size.to_owned().into()), Dimension::Value);
     let dims = parts.next().map(|dims| dims.split_terminator(',').map(dimension).collect());

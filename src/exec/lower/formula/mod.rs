@@ -8,7 +8,6 @@ mod quantised;
 mod reduction;
 mod step;
 
-use irpass_kernels::Element;
 use irpass_kernels::fused::{self, Binary, Builder, Compare, Reduce, Unary};
 
 pub use elementwise::elementwise;
@@ -69,7 +68,7 @@ impl Formula {
             Self::Binary(op) => builder.binary(op, first, operands[1]),
             Self::Compare(op) => Some(builder.compare(op, first, operands[1])),
             Self::Select => Some(builder.select(first, operands[1], operands[2])),
-            Self::Cast => Some(builder.cast(first, element(dtype))),
+            Self::Cast => Some(builder.cast(first, dtype)),
             Self::Rescale { away_from_zero } => Some(builder.rescale(operands.try_into().ok()?, away_from_zero)),
             Self::Softmax { .. } => builder.softmax(first),
             Self::LogSoftmax { .. } => builder.log_softmax(first),
@@ -82,7 +81,7 @@ impl Formula {
     fn accepts(&self, dtype: DType) -> bool {
         dtype.is_float() || {
             let mut builder = Builder::new(&[]);
-            let operand = builder.constant(element(dtype), 1.0);
+            let operand = builder.constant(dtype, 1.0);
             self.build(&mut builder, &[operand; 2], dtype).is_some()
         }
     }
@@ -134,22 +133,4 @@ pub fn binary(graph: &mut Graph, op: Binary, a: &Value, b: &Value) -> Value {
 pub fn with_number(graph: &mut Graph, op: Binary, a: &Value, number: f64) -> Result<Value> {
     let b = graph.splat(a.dtype, &a.shape, number)?;
     Ok(binary(graph, op, a, &b))
-}
-
-pub fn element(dtype: DType) -> Element {
-    match dtype {
-        DType::Bool => Element::Bool,
-        DType::I8 => Element::I8,
-        DType::I16 => Element::I16,
-        DType::I32 => Element::I32,
-        DType::I64 => Element::I64,
-        DType::U8 => Element::U8,
-        DType::U16 => Element::U16,
-        DType::U32 => Element::U32,
-        DType::U64 => Element::U64,
-        DType::F16 => Element::F16,
-        DType::BF16 => Element::BF16,
-        DType::F32 => Element::F32,
-        DType::F64 => Element::F64,
-    }
 }

@@ -52,8 +52,7 @@ pub fn reduction(graph: &mut Graph, site: &Site) -> Result<Option<Values>> {
 
 /// `x` in the type that kernels compute it in.
 pub fn widened(graph: &mut Graph, x: &Value) -> Value {
-    let working = super::element(x.dtype).working();
-    cast(graph, x, DType::ALL.into_iter().find(|&dtype| super::element(dtype) == working).unwrap_or(x.dtype))
+    cast(graph, x, x.dtype.working())
 }
 
 /// The result keeps each of `axes` with a size of 1, and is widened.

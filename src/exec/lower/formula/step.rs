@@ -2,8 +2,8 @@
 
 use irpass_kernels::fused::{self, Binary, Builder};
 
+use super::Formula;
 use super::frame::Frame;
-use super::{Formula, element};
 use crate::exec::graph::{Graph, Id, Kind, Operand};
 use crate::exec::lower::{Lowering, Read, Share, Step};
 use crate::support::{Result, error};
@@ -92,7 +92,7 @@ struct Sources<'a> {
 
 impl Sources<'_> {
     fn read(&mut self, lowering: &mut Lowering, Operand { node, layout }: &Operand) -> Result<fused::Value> {
-        let element = element(lowering.graph[*node].dtype);
+        let element = lowering.graph[*node].dtype;
         if let Some(&(_, output)) = self.overwritten.iter().find(|(old, _)| old == node) {
             return Ok(self.builder.input_in_place(output, element));
         }
