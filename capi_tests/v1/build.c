@@ -214,6 +214,9 @@ static void misuse_is_an_error(void) {
   REFUSES(b, TYPE, "outside the branch");
 
   b = new_builder();
+  irpass_build_data_type(b, &(irpass_data_type){"Step", NULL, 0, &(irpass_constructor){"add", NULL, 0}, 1});
+  REFUSES(b, TYPE, "`add` is an operator");
+  b = new_builder();
   irpass_build_begin_function(b);
   irpass_build_end_if(b, param(b, "x", "bool"));
   REFUSES(b, ARGUMENT, "does not follow");

@@ -8,7 +8,7 @@ use super::module::{irpass_constructor, irpass_data_type};
 use super::types::{irpass_type, read_type_name, read_type_params, read_types};
 use crate::ir::{self, Constructor, DataType, Signature};
 use crate::support::{Result, Symbol, bail, ensure};
-use crate::text;
+use crate::{ops, text};
 
 /// What a function declares beside its parameters.
 #[repr(C)]
@@ -107,7 +107,9 @@ pub extern "C" fn irpass_build_data_type(builder: Mut<irpass_builder>, data_type
             if let Some(unknown) = fields.iter().find_map(|field| unbound_var(field, &params)) {
                 bail!(Type, "{name} has no type parameter {unknown}");
             }
-            Ok(Constructor { name: read_type_name(&given.name)?, fields })
+            let name = read_type_name(&given.name)?;
+            ensure!(ops::find(&name).is_none(), Type, "`{name}` is an operator, and cannot name a constructor");
+            Ok(Constructor { name, fields })
         };
         let constructors = given.constructors.get(given.constructor_count, "constructors")?;
         let constructors = constructors.iter().map(constructor).collect::<Result<_>>()?;
