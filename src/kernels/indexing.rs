@@ -166,12 +166,10 @@ impl Places {
     ) -> Result<(), OutOfRange> {
         // A loop takes one short run in each turn, and setting up a batch would cost more than copying that.
         if self.count == 1 && self.run <= TASK_ELEMENTS {
-            let step = |start: usize, axis: &Coordinate| {
-                Some(start + self.within(indices[axis.offset], axis.size)? * axis.stride)
-            };
-            let start = self.coordinates.iter().try_fold(0, step).ok_or_else(|| self.error_at(0, indices))?;
+            let mut start = [0];
+            self.find_starts(indices, 0, &mut start).map_err(|place| self.error_at(place, indices))?;
             let len = self.run * element_size;
-            output[..len].copy_from_slice(&data[start * element_size..][..len]);
+            output[..len].copy_from_slice(&data[start[0] * element_size..][..len]);
             return Ok(());
         }
         with_word!(element_size, Word => self.gather_words::<Word>(cx, cast_slice(data), indices, cast_slice_mut(output)))

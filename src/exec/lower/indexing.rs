@@ -115,8 +115,10 @@ fn gather(graph: &mut Graph, site: &Site, places: Places) -> Result<Value> {
     let indices = if is_counter { site.args[1].at.clone() } else { wide_indices(graph, &site.args[1])? };
     let (size, offsets) = (site.args[0].dtype.size(), [data.layout.offset, indices.layout.offset]);
     let kernel = Kernel::new(site, move |call| {
-        let counter = is_counter.then(|| [cast_slice::<u8, i32>(call.reads[1])[offsets[1]].into()]);
-        let indices = counter.as_ref().map_or_else(|| &cast_slice(call.reads[1])[offsets[1]..], |counter| &counter[..]);
+        let indices: &[i64] = match is_counter {
+            true => &[cast_slice::<u8, i32>(call.reads[1])[offsets[1]].into()],
+            false => &cast_slice(call.reads[1])[offsets[1]..],
+        };
         places.gather(call.cx, size, &call.reads[0][offsets[0] * size..], indices, call.writes[0]).map_err(out_of_range)
     });
     Ok(dense_result(graph, site, kernel, [data, indices]))
