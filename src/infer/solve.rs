@@ -9,10 +9,10 @@ use super::place::Placement;
 use super::unify::{Unifier, first_hole};
 use super::{Draft, DraftKind, Fault, RegionRole};
 use crate::ir::{
-    Bindings, Callee, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind, TypePool,
+    Bindings, Callee, Dim, FuncType, Kind, MatchPattern, Module, NodeId, Operation, RegionId, Ty, TypeKind,
 };
 use crate::support::limits::MAX_ERRORS;
-use crate::support::{Result, Symbol, bail, count, deep, ensure, error};
+use crate::support::{Interner, Result, Symbol, bail, count, deep, ensure, error};
 use crate::tensor::DType;
 
 pub struct Solution {
@@ -44,7 +44,7 @@ struct Solver<'a> {
     waiting: FxHashMap<u32, Vec<Site<'a>>>,
     /// For each draft, how many of its nodes wait.
     waiting_count: Vec<usize>,
-    shared: TypePool,
+    shared: Interner<Ty>,
     faults: &'a mut Vec<Fault>,
 }
 

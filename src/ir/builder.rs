@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{
-    Attr, Bindings, DataTypes, Function, Kind, Node, NodeId, Op, Operation, Region, RegionId, Span, Ty, TypePool,
-};
+use super::{Attr, Bindings, DataTypes, Function, Kind, Node, NodeId, Op, Operation, Region, RegionId, Span, Ty};
 use crate::support::limits::MAX_REGION_DEPTH;
-use crate::support::{Result, Symbol, bail, count, ensure, error};
+use crate::support::{Interner, Result, Symbol, bail, count, ensure, error};
 use crate::tensor::Tensor;
 
 /// A function under construction, which `Deref` shows. New nodes go to the end of the innermost open region. A call that
@@ -21,7 +19,7 @@ pub struct Builder {
     pub(super) data_types: DataTypes,
     /// The open regions, outermost first, so that a region's depth is its position.
     pub(super) open: Vec<RegionId>,
-    pub(super) types: TypePool,
+    pub(super) types: Interner<Ty>,
     /// `p0`, `p1`..., as far as parameters have needed them.
     pub(super) default_names: Vec<Arc<str>>,
     span: Span,

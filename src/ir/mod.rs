@@ -52,6 +52,6 @@ pub use rebuild::{Copying, Mutator, Rebuild};
 pub use relations::Bindings;
 pub use shape::{Dim, Dims, TensorType};
 pub use spelling::{Quoted, Spelled, check_type_name, is_identifier, is_keyword};
-pub use types::{FuncType, Ty, TypeKind, TypePool};
+pub use types::{FuncType, Ty, TypeKind};
 pub use uses::Uses;
 pub use verify::verify;

@@ -2,7 +2,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxBuildHasher;
 
 use super::spelling::write_list;
 use super::{Dim, TensorType};
@@ -303,18 +303,5 @@ impl fmt::Display for Ty {
 impl fmt::Debug for Ty {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// Lets equal types share one allocation, so that they take no memory and compare by address.
-#[derive(Default)]
-pub struct TypePool(FxHashSet<Ty>);
-
-impl TypePool {
-    pub fn share(&mut self, ty: Ty) -> Ty {
-        self.0.get(&ty).cloned().unwrap_or_else(|| {
-            self.0.insert(ty.clone());
-            ty
-        })
     }
 }

@@ -3,6 +3,7 @@
 mod cancel;
 mod error;
 mod files;
+mod interner;
 pub mod limits;
 mod random;
 mod symbol;
@@ -12,6 +13,7 @@ pub use cancel::Cancel;
 pub use error::{Error, ErrorCode, Place, Result};
 pub(crate) use error::{bail, ensure, error};
 pub use files::{read_file, write_file};
+pub use interner::Interner;
 pub use random::Random;
 pub use symbol::Symbol;
 pub use words::{count, did_you_mean, join};

@@ -233,10 +233,7 @@ impl<'a> Parser<'a> {
         match Operation::new(op, attrs) {
             Ok(mut operation) => {
                 if !op.attrs.is_empty() {
-                    operation = self.operations.get(&operation).cloned().unwrap_or_else(|| {
-                        self.operations.insert(operation.clone());
-                        operation
-                    });
+                    operation = self.operations.share(operation);
                 }
                 Ok(self.push(Kind::Op(operation), operands, span))
             }

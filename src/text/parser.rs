@@ -10,7 +10,7 @@ use super::scope::Scope;
 use crate::infer::{Draft, DraftKind, Fault};
 use crate::ir::{Attr, DataTypes, Kind, NodeId, Operation, Span, Ty, TypeKind};
 use crate::support::limits::{MAX_ERRORS, MAX_TEXT_NESTING};
-use crate::support::{Error, ErrorCode, Result, Symbol, deep};
+use crate::support::{Error, ErrorCode, Interner, Result, Symbol, deep};
 
 pub struct Parser<'a> {
     pub scanner: Scanner<'a>,
@@ -23,7 +23,7 @@ pub struct Parser<'a> {
     pub type_params: Vec<(Symbol, Symbol)>,
     pub scope: Scope,
     /// Calls with equal attributes share them.
-    pub operations: FxHashSet<Operation>,
+    pub operations: Interner<Operation>,
     /// The function being read.
     pub draft: Draft,
     /// Whether `free_var` may add parameters to it.
@@ -47,7 +47,7 @@ impl<'a> Parser<'a> {
             globals: FxHashSet::default(),
             type_params: Vec::new(),
             scope: Scope::default(),
-            operations: FxHashSet::default(),
+            operations: Interner::default(),
             draft: Draft::new("main".into(), Span::default(), Arc::from(file)),
             is_bare_expression: false,
             binding_offsets: Vec::new(),
