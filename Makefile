@@ -66,7 +66,8 @@ $(LIBRARY): $(OBJECT) $(HEADERS) $(wildcard packaging/*)
 	ln -s libirpass.so.$(MAJOR) "$@"
 
 example: all
-	$(CXX) -std=c++17 -O2 examples/$(NAME).cpp -I "$(STAGE)/include" -L "$(STAGE)/lib" -lirpass \
+	$(CXX) -std=c++17 -O2 $(firstword $(wildcard examples/$(NAME)/main.cpp) examples/$(NAME).cpp) \
+	  -I "$(STAGE)/include" -L "$(STAGE)/lib" -lirpass \
 	  -Wl,-rpath,"$$(realpath "$(STAGE)/lib")" -o "$(OUT)/example-$(NAME)"
 	program=$$(realpath "$(OUT)/example-$(NAME)") && cd examples && "$$program"
 

@@ -1,4 +1,4 @@
-// ResNet-18 with seeded weights, built expression by expression.
+// ResNet-18 with seeded weights, built expression by expression. `width` is the channels of its first layers.
 #ifndef EXAMPLES_RESNET18_HPP
 #define EXAMPLES_RESNET18_HPP
 
@@ -6,7 +6,7 @@
 #include <irpass.hpp>
 #include <random>
 
-inline irpass::Module resnet18(const irpass::Shape& image_shape) {
+inline irpass::Module resnet18(const irpass::Shape& image_shape, int64_t width = 64) {
   using namespace irpass;
   Builder builder;
   std::minstd_rand random;
@@ -26,16 +26,16 @@ inline irpass::Module resnet18(const irpass::Shape& image_shape) {
   };
   auto relu = [](Expr x) { return op("nn.relu", {x}); };
 
-  Expr x = relu(conv_norm(builder.param("image", Type::tensor(DType::float32, image_shape)), 64, 7, 2));
+  Expr x = relu(conv_norm(builder.param("image", Type::tensor(DType::float32, image_shape)), width, 7, 2));
   x = op("nn.max_pool2d", {x}, {{"pool_size", {3, 3}}, {"strides", {2, 2}}, {"padding", {1, 1}}});
-  for (int64_t channels : {64, 64, 128, 128, 256, 256, 512, 512}) {
-    int64_t stride = channels == x.shape()[1] ? 1 : 2;
+  for (int64_t times : {1, 1, 2, 2, 4, 4, 8, 8}) {
+    int64_t channels = times * width, stride = channels == x.shape()[1] ? 1 : 2;
     Expr shortcut = stride == 1 ? x : conv_norm(x, channels, 1, stride);
     x = relu(conv_norm(relu(conv_norm(x, channels, 3, stride)), channels, 3, 1) + shortcut);
   }
   x = op("nn.batch_flatten", {op("nn.global_avg_pool2d", {x})});
   return builder.finish(
-      op("nn.bias_add", {op("nn.dense", {x, uniform({1000, 512}, -0.05f, 0.05f)}), uniform({1000}, -1, 1)}));
+      op("nn.bias_add", {op("nn.dense", {x, uniform({1000, 8 * width}, -0.05f, 0.05f)}), uniform({1000}, -1, 1)}));
 }
 
 #endif

@@ -627,6 +627,33 @@ typedef struct irpass_pipeline_options {
   irpass_progress_hook progress;
 } irpass_pipeline_options;
 
+// One function that a back end is offered. All of it is borrowed for the call. Only irpass makes one, and a later version
+// may add fields.
+typedef struct irpass_backend_call {
+  // The function's `Composite` attribute, or else its `Compiler`.
+  const char *name;
+  // Its `@main` is the function, with the constants that it reads.
+  const struct irpass_module *module;
+  // The name of a global, such as `npu_1`, which that `@main` has as its `global_symbol`; NULL for a local function.
+  const char *symbol;
+} irpass_backend_call;
+
+// Sets `code` to a vector of `uint8`, which irpass takes over even if the callback fails, and copies unless it is frozen.
+// Where it is left NULL, the region stays as it is.
+typedef struct irpass_error *(*irpass_region_compiler)(void *user,
+                                                       const struct irpass_backend_call *call,
+                                                       struct irpass_tensor **code);
+
+// The code of one region. All of it is borrowed for the call. Only irpass makes one, and a later version may add fields.
+typedef struct irpass_code_call {
+  const char *target;
+  // The name that the region had, such as `npu_1`.
+  const char *symbol;
+  // As the file had them, so check them as you would any input.
+  const void *data;
+  size_t size;
+} irpass_code_call;
+
 // DLPack's `DLTensor` under a name of ours, so that this header and `dlpack.h` can be included in either order. The
 // layout is the same: a pointer to one can be cast to a pointer to the other. Those that irpass gives are on the CPU
 // (`device_type` 1), dense and row-major, with `byte_offset` 0.
@@ -669,22 +696,26 @@ typedef struct irpass_host_kernel {
   irpass_destructor destroy;
 } irpass_host_kernel;
 
-// One function that a back end is offered. All of it is borrowed for the call. Only irpass makes one, and a later version
-// may add fields.
-typedef struct irpass_backend_call {
-  // The function's `Composite` attribute, or else its `Compiler`.
-  const char *name;
-  // Its `@main` is the function, with the constants that it reads.
-  const struct irpass_module *module;
-  // The name of a global, such as `npu_1`, which that `@main` has as its `global_symbol`; NULL for a local function.
-  const char *symbol;
-} irpass_backend_call;
+// Fills in `kernel` but for its name; irpass takes that over even if the callback fails. It is called once for each region
+// while an executable is compiled, so this is the place to put constants on a device, and the kernel's `destroy` to free them.
+typedef struct irpass_error *(*irpass_code_loader)(void *user,
+                                                   const struct irpass_code_call *call,
+                                                   struct irpass_host_kernel *kernel);
 
 // Compiles one function, by filling in `kernel` but for its name; irpass takes that over even if the callback fails. Where
 // it is left alone, the body runs, and the functions inside that are offered in turn.
 typedef struct irpass_error *(*irpass_backend)(void *user,
                                                const struct irpass_backend_call *call,
                                                struct irpass_host_kernel *kernel);
+
+// Makes kernels of the code that was compiled for `target`.
+typedef struct irpass_loader {
+  const char *target;
+  irpass_code_loader load;
+  void *user;
+  // Called once nothing can need the loader any more, which may be before its kernels end.
+  irpass_destructor destroy;
+} irpass_loader;
 
 // Options for compiling.
 typedef struct irpass_compile_options {
@@ -693,7 +724,7 @@ typedef struct irpass_compile_options {
   const char *entry;
   // The threads that a run may use, the caller's included; by default one for each core. Results do not depend on it.
   size_t threads;
-  // Run the program exactly as written, on the plain evaluator and without `kernels` or `backend`.
+  // Run the program exactly as written, on the plain evaluator and without `kernels`, `backend` or `loaders`.
   bool reference;
   // One whose name no function has is an error if it may be misspelt: if some `Composite` or `Compiler` function has no
   // kernel here, or there is no such function. Otherwise it is a warning.
@@ -709,6 +740,9 @@ typedef struct irpass_compile_options {
   const struct irpass_cancel *cancel;
   // Decides the random numbers: the `n`th run draws the same for the same seed, and each run draws others.
   uint64_t seed;
+  // For the regions that `irpass_module_precompile` made. They go before those of `irpass_register_loader`.
+  const struct irpass_loader *loaders;
+  size_t loader_count;
 } irpass_compile_options;
 
 // One tensor that goes into a run or comes out. Only irpass makes one, and a later version may add fields.
@@ -2323,6 +2357,24 @@ struct irpass_error *irpass_module_transform(const struct irpass_module *module,
                                              const struct irpass_pipeline_options *options,
                                              struct irpass_module **out);
 
+// ==== Compiling regions once =========================================================================================
+
+// Makes a module, which the caller owns, in which each `Compiler` global that `compiler` takes is replaced by its code, as
+// a `compiled_region`. Its operators and constants are gone, and running it needs a loader for its target. A region that
+// calls itself, is impure or is not of tensors alone is not offered.
+struct irpass_error *irpass_module_precompile(const struct irpass_module *module,
+                                              irpass_region_compiler compiler,
+                                              void *user,
+                                              struct irpass_module **out);
+
+// Gives `target` a loader in the whole process: for executables whose options have none for it, and for all else that runs
+// a module, such as the command, verification, comparing and calibration. It takes the place of an earlier one, and a NULL
+// `load` removes that. Any thread may call it. `destroy` is called once it has been replaced, or when this call fails.
+struct irpass_error *irpass_register_loader(const char *target,
+                                            irpass_code_loader load,
+                                            void *user,
+                                            irpass_destructor destroy);
+
 // ==== Compiling ======================================================================================================
 
 // Optimises and plans a function whose parameters and result are tensors, or tuples of them. With dynamic dimensions, it is
@@ -2813,6 +2865,8 @@ struct irpass_api {
   struct irpass_error *(*check_rules)(const struct irpass_rules *rules, const struct irpass_check_options *options, struct irpass_verdicts **out);
   const struct irpass_verdict *(*verdicts_get)(const struct irpass_verdicts *verdicts, size_t index);
   void (*verdicts_free)(struct irpass_verdicts *verdicts);
+  struct irpass_error *(*module_precompile)(const struct irpass_module *module, irpass_region_compiler compiler, void *user, struct irpass_module **out);
+  struct irpass_error *(*register_loader)(const char *target, irpass_code_loader load, void *user, irpass_destructor destroy);
 };
 
 // What a plugin defines, and `irpass_plugin_load` calls. The plugin reaches irpass through `api` alone and does not link

@@ -1,4 +1,4 @@
-//! Builds and runs each program in `examples/`, which checks its own results, and uses the plugin there from the command.
+//! Builds and runs each program in `examples/`, which checks its own results, and uses the plugins there from the command.
 //! `cargo test --test examples -- WORD...` runs those whose name holds a word.
 
 #[path = "harness/compiler.rs"]
@@ -14,11 +14,14 @@ use self::harness::{Outcome, root};
 use self::programs::succeed;
 
 fn main() -> ExitCode {
-    harness::run(programs::sources(&examples()), |name, scratch| match name {
+    // The accelerator's plugin is tested on the model that its program makes.
+    let names = programs::sources(&examples()).into_iter().filter(|name| name != "accelerator/plugin.cpp");
+    harness::run(names.collect(), |name, scratch| match name {
+        "accelerator/main.cpp" => run_program(name, &[scratch], scratch).and_then(|()| use_accelerator(scratch)),
         "plugin/swish.cpp" => use_plugin(Path::new(name), scratch),
         // Any other with a folder of its own needs a model that the tests do not have.
         _ if name.contains('/') => succeed(compiler(Path::new(name)).arg("-fsyntax-only"), &examples()).map(drop),
-        _ => run_program(name, scratch),
+        _ => run_program(name, &[], scratch),
     })
 }
 
@@ -30,17 +33,34 @@ fn compiler(source: &Path) -> Command {
     programs::compiler(source, "include")
 }
 
-fn run_program(name: &str, scratch: &Path) -> Outcome {
+fn run_program(name: &str, args: &[&Path], scratch: &Path) -> Outcome {
     let program = scratch.join("program");
     let linked = if name.starts_with("dlopen") { PathBuf::from("-ldl") } else { programs::library() };
     succeed(compiler(Path::new(name)).arg(linked).arg("-o").arg(&program), &examples())?;
     programs::install_library(scratch);
-    succeed(Command::new(program).env("LD_LIBRARY_PATH", scratch), &examples()).map(drop)
+    succeed(Command::new(program).args(args).env("LD_LIBRARY_PATH", scratch), &examples()).map(drop)
+}
+
+fn build_plugin(source: &Path, scratch: &Path) -> Result<PathBuf, String> {
+    let plugin = scratch.join("plugin.so");
+    succeed(compiler(source).args(["-shared", "-fPIC", "-o"]).arg(&plugin), &examples()).map(|_| plugin)
+}
+
+/// The command compiles what the program did, and gets the same from running that.
+fn use_accelerator(scratch: &Path) -> Outcome {
+    let plugin = build_plugin(Path::new("accelerator/plugin.cpp"), scratch)?;
+    let irpass = |args: &str| {
+        succeed(Command::new(env!("CARGO_BIN_EXE_irpass")).args(args.split(' ')).arg("--load").arg(&plugin), scratch)
+    };
+    irpass("opt pairs.onnx -p npu-integers,npu-compile -o again.relay")?;
+    irpass("equal again.relay compiled.relay")?;
+    irpass("run again.relay --inputs inputs.npz -o again.npz")?;
+    let [again, first] = ["again.npz", "results.npz"].map(|name| std::fs::read(scratch.join(name)).unwrap());
+    if again == first { Ok(()) } else { Err("the command's results differ from the program's".into()) }
 }
 
 fn use_plugin(source: &Path, scratch: &Path) -> Outcome {
-    let plugin = scratch.join("swish.so");
-    succeed(compiler(source).args(["-shared", "-fPIC", "-o"]).arg(&plugin), &examples())?;
+    let plugin = build_plugin(source, scratch)?;
     let irpass = |args: &[&str]| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_irpass"));
         succeed(command.args(args).args(["plugin/model.relay", "--load"]).arg(&plugin), &examples())

@@ -51,6 +51,15 @@ using Kernel = std::function<void(const KernelCall&)>;
 // `nullptr`, the body runs.
 using Backend = std::function<Kernel(const std::string& name, const Module& function)>;
 
+// The code of a region that `precompile` made. Its bytes end with the callback.
+struct CompiledRegion {
+  std::string target, symbol;
+  std::string_view code;
+};
+
+// Makes the kernel that runs a region's code. What the kernel captures lasts as long as the executable.
+using Loader = std::function<Kernel(const CompiledRegion&)>;
+
 // The fields are those of `irpass_compile_options`.
 struct CompileOptions {
   std::string entry = "main";
@@ -63,6 +72,8 @@ struct CompileOptions {
   // Stops the compiling, and no run.
   std::optional<Cancel> cancel = {};
   uint64_t seed = 0;
+  // By the target of the compiled regions that they load.
+  std::map<std::string, Loader> loaders = {};
 };
 
 struct ProfileRow {
@@ -115,13 +126,25 @@ inline irpass_error* call_backend(void* backend, const irpass_backend_call* call
   });
 }
 
-// `call` must hand the options to irpass, which then owns the copies of the kernels.
+inline irpass_error* call_loader(void* loader, const irpass_code_call* call, irpass_host_kernel* made) {
+  return guard([&] {
+    std::string_view code(static_cast<const char*>(call->data), call->size);
+    Kernel kernel = (*static_cast<Loader*>(loader))({call->target, call->symbol, code});
+    if (kernel) *made = to_c(nullptr, std::move(kernel));
+  });
+}
+
+// `call` must hand the options to irpass, which then owns the copies of the kernels and loaders.
 template <class Call>
 auto with_options(const CompileOptions& options, Call call) {
   auto raw = sized<irpass_compile_options>();
   raw.entry = c_str(options.entry);
   // A name that is refused must not leave the copies before it without an owner.
   for (const auto& entry : options.kernels) c_str(entry.first);
+  for (const auto& entry : options.loaders) c_str(entry.first);
+  auto loaders = map(options.loaders, [](const auto& entry) {
+    return irpass_loader{entry.first.c_str(), call_loader, new Loader(entry.second), destroy<Loader>};
+  });
   auto kernels = map(options.kernels, [](const auto& entry) { return to_c(entry.first.c_str(), entry.second); });
   raw.threads = options.threads;
   raw.reference = options.reference;
@@ -129,6 +152,8 @@ auto with_options(const CompileOptions& options, Call call) {
   raw.cancel = or_null(options.cancel);
   raw.kernels = kernels.data();
   raw.kernel_count = kernels.size();
+  raw.loaders = loaders.data();
+  raw.loader_count = loaders.size();
   if (options.backend) {
     raw.backend = call_backend;
     raw.backend_user = const_cast<Backend*>(&options.backend);
@@ -182,6 +207,30 @@ inline std::vector<Tensor> in_order(const std::vector<Port>& ports, const Tensor
 }
 
 }  // namespace detail
+
+// Gives the code for a region of `target`, which is the `@main` of the module, or nothing to leave it as it is.
+using RegionCompiler = std::function<std::optional<std::string>(const std::string& target, const Module& region)>;
+
+// Replaces the offloaded regions by their code. The result can be saved without their weights, and runs through a
+// `Loader`.
+inline Module precompile(const Module& module, RegionCompiler compiler) {
+  auto call = [](void* user, const irpass_backend_call* region, irpass_tensor** made) {
+    return guard([&] {
+      auto code = (*static_cast<RegionCompiler*>(user))(region->name, Module::share(region->module));
+      if (code)
+        check(api().tensor_share(Tensor(DType::uint8, {int64_t(code->size())}, code->data()).freeze().raw(), made));
+    });
+  };
+  return Module::from_call(api().module_precompile, module.raw(), +call, static_cast<void*>(&compiler));
+}
+
+// For the whole process, where `CompileOptions::loaders` has none for `target`. `nullptr` removes it.
+inline void register_loader(const std::string& target, Loader loader) {
+  irpass_code_loader call = loader ? detail::call_loader : nullptr;
+  const char* name = detail::c_str(target);
+  Loader* user = loader ? new Loader(std::move(loader)) : nullptr;
+  check(api().register_loader(name, call, user, detail::destroy<Loader>));
+}
 
 // A function that is ready to run, on any number of threads at once.
 class Executable : public detail::Handle<irpass_executable> {

@@ -8,6 +8,7 @@ use super::boundary::{attempt, free, guard, or_default, required};
 use super::cancel::irpass_cancel;
 use super::host_kernel::{irpass_backend, irpass_host_kernel, read_backend};
 use super::module::irpass_module;
+use super::precompiling::irpass_loader;
 use super::types::irpass_type;
 use crate::exec::{self, Executable, RunKeys};
 use crate::ir::{Input, Module, TensorType, Ty};
@@ -22,7 +23,7 @@ pub struct irpass_compile_options<'a> {
     pub entry: Text<'a>,
     /// The threads that a run may use, the caller's included; by default one for each core. Results do not depend on it.
     pub threads: usize,
-    /// Run the program exactly as written, on the plain evaluator and without `kernels` or `backend`.
+    /// Run the program exactly as written, on the plain evaluator and without `kernels`, `backend` or `loaders`.
     pub reference: bool,
     /// One whose name no function has is an error if it may be misspelt: if some `Composite` or `Compiler` function has no
     /// kernel here, or there is no such function. Otherwise it is a warning.
@@ -38,6 +39,9 @@ pub struct irpass_compile_options<'a> {
     pub cancel: Option<&'a irpass_cancel>,
     /// Decides the random numbers: the `n`th run draws the same for the same seed, and each run draws others.
     pub seed: u64,
+    /// For the regions that `irpass_module_precompile` made. They go before those of `irpass_register_loader`.
+    pub loaders: Array<'a, irpass_loader<'a>>,
+    pub loader_count: usize,
 }
 
 /// One tensor that goes into a run or comes out. Only irpass makes one, and a later version may add fields.
@@ -86,13 +90,20 @@ pub(super) struct Compilation {
 }
 
 impl Compilation {
-    /// Takes over every kernel, so that each destructor runs. It comes before anything else that can fail.
+    /// Takes over every kernel and loader, so that each destructor runs. It comes before anything else that can fail.
     pub(super) unsafe fn read(options: Options<irpass_compile_options>) -> Result<Self> {
         attempt(|| {
             let given = options.read()?;
             let kernels: Vec<_> =
                 given.kernels.get(given.kernel_count, "kernels")?.iter().map(irpass_host_kernel::read).collect();
+            let loaders: Vec<_> =
+                given.loaders.get(given.loader_count, "loaders")?.iter().map(irpass_loader::read).collect();
             let kernels = kernels.into_iter().collect::<Result<Vec<_>>>()?;
+            let loaders = loaders.into_iter().collect::<Result<Vec<_>>>()?;
+            for (index, (target, _)) in loaders.iter().enumerate() {
+                let is_new = loaders[..index].iter().all(|(other, _)| other != target);
+                ensure!(is_new, Argument, "two loaders are for `{target}`");
+            }
             for (index, (name, _)) in kernels.iter().enumerate() {
                 let is_new = kernels[..index].iter().all(|(other, _)| other != name);
                 ensure!(is_new, Argument, "two kernels are named `{name}`");
@@ -106,6 +117,7 @@ impl Compilation {
                 threads: given.threads,
                 kernels,
                 backend,
+                loaders,
                 cancel,
                 seed: given.seed,
                 ..Default::default()

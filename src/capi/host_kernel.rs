@@ -11,6 +11,7 @@ use super::dlpack::{dense_strides, irpass_dltensor};
 use super::error::irpass_destructor;
 use super::module::irpass_module;
 use crate::exec::{Backend, HostKernel};
+use crate::ir::Module;
 use crate::support::{Result, Symbol};
 use crate::tensor::{TensorMut, TensorView};
 
@@ -83,7 +84,7 @@ impl irpass_host_kernel<'_> {
         Ok((self.name.get("name")?.to_owned(), kernel))
     }
 
-    fn take_over(&self) -> Result<HostKernel> {
+    pub(super) fn take_over(&self) -> Result<HostKernel> {
         let user = UserData::new(self.user, self.destroy);
         let kernel = required(self.kernel, "kernel")?;
         let call = move |inputs: &[TensorView], outputs: &mut [TensorMut]| {
@@ -105,6 +106,17 @@ pub struct irpass_backend_call<'a> {
     pub symbol: Text<'a>,
 }
 
+impl irpass_backend_call<'_> {
+    pub(super) fn make(name: &str, module: Module, ask: impl FnOnce(&irpass_backend_call) -> Status) -> Result<Status> {
+        let symbol =
+            module.function("main")?.attrs.get("global_symbol").and_then(|symbol| symbol.as_str()).map(Symbol::new);
+        let symbol = symbol.as_ref().map(|symbol| symbol.as_c_str().into()).unwrap_or_default();
+        let (name, module) = (Symbol::new(name), irpass_module::new(module));
+        let call = irpass_backend_call { name: name.as_c_str().into(), module: Some(&module), symbol };
+        Ok(as_host(|| ask(&call)))
+    }
+}
+
 /// Compiles one function, by filling in `kernel` but for its name; irpass takes that over even if the callback fails. Where
 /// it is left alone, the body runs, and the functions inside that are offered in turn.
 pub type irpass_backend =
@@ -113,13 +125,8 @@ pub type irpass_backend =
 pub(super) fn read_backend(backend: irpass_backend, user: UserData) -> Option<Backend> {
     let backend = backend?;
     Some(Arc::new(move |name, module| {
-        let symbol =
-            module.function("main")?.attrs.get("global_symbol").and_then(|symbol| symbol.as_str()).map(Symbol::new);
-        let symbol = symbol.as_ref().map(|symbol| symbol.as_c_str().into()).unwrap_or_default();
-        let (name, module) = (Symbol::new(name), irpass_module::new(module));
-        let call = irpass_backend_call { name: name.as_c_str().into(), module: Some(&module), symbol };
         let mut made = irpass_host_kernel::default();
-        let status = as_host(|| backend(user.pointer(), &call, &mut made));
+        let status = irpass_backend_call::make(name, module, |call| backend(user.pointer(), call, &mut made))?;
         let kernel = made.take_over().ok();
         outcome(status).map(|()| kernel)
     }))

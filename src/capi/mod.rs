@@ -63,6 +63,8 @@ pub mod pipeline;
 
 pub mod host_kernel;
 
+pub mod precompiling;
+
 pub mod executable;
 
 pub mod inputs;

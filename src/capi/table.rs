@@ -5,7 +5,7 @@ use std::ffi::c_void;
 #[repr(C)]
 pub struct Table {
     version: u64,
-    functions: [*const c_void; 244],
+    functions: [*const c_void; 246],
 }
 
 // SAFETY: the pointers lead to code.
@@ -258,5 +258,7 @@ pub static TABLE: Table = Table {
         super::rule_check::irpass_check_rules as _,
         super::rule_check::irpass_verdicts_get as _,
         super::rule_check::irpass_verdicts_free as _,
+        super::precompiling::irpass_module_precompile as _,
+        super::precompiling::irpass_register_loader as _,
     ],
 };

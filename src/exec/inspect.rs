@@ -21,7 +21,7 @@ fn fixed_signature(block: &Block, what: &str) -> Result<Signature> {
 /// The plan of the entry, with its buffers at multiples of `alignment`. With control flow, those of its blocks in a row.
 pub fn listing(module: &Module, options: &Options, alignment: usize) -> Result<Listing> {
     let (cx, mut listing) = (options.context(), Listing::default());
-    match machine::compile(module, options)?.code {
+    match machine::compile(module, &Options { only_plans: true, ..options.clone() })?.code {
         Compiled::Straight(block) => {
             let mut sizes = Sizes::default();
             let types = Vec::from_iter(block.inputs.iter().filter_map(|input| input.ty.as_tensor()));
@@ -57,7 +57,7 @@ pub fn peak_bytes(module: &Module, cx: &Context) -> Result<usize> {
         let signature = fixed_signature(block, "the memory that a run needs")?;
         PlanCache::default().make(block, signature, &Planner { cx, shared: None, cancel: None })
     };
-    match machine::compile(module, &Options::default())?.code {
+    match machine::compile(module, &Options { only_plans: true, ..Options::default() })?.code {
         Compiled::Straight(block) => Ok(measure(&block)?.peak_bytes()),
         Compiled::Program(program) => {
             let plans = program.blocks.iter().map(|(block, _)| measure(block)).collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use irpass_kernels::Context;
 use irpass_kernels::simd::Isa;
 
-use super::{HostKernel, Profile};
+use super::{HostKernel, Loader, Profile};
 use crate::ir::Module;
 use crate::support::{Cancel, Result, Symbol};
 
@@ -25,6 +25,10 @@ pub struct Options {
     pub kernels: Vec<(String, HostKernel)>,
     /// Asked about the functions that `kernels` has nothing for.
     pub backend: Option<Backend>,
+    /// By the target of the compiled regions that they load. They go before the registered ones.
+    pub loaders: Vec<(String, Loader)>,
+    /// Whether nothing will run, so that nothing is loaded.
+    pub only_plans: bool,
     /// Stops the compiling, and no run.
     pub cancel: Cancel,
     /// Decides the random numbers of each run.
@@ -39,6 +43,8 @@ impl Default for Options {
             isa: None,
             kernels: Vec::new(),
             backend: None,
+            loaders: Vec::new(),
+            only_plans: false,
             cancel: Cancel::default(),
             seed: 0,
         }

@@ -93,8 +93,12 @@ impl Module {
 
     /// `root` and every global that it can reach.
     pub fn reachable_from(&self, root: &Symbol) -> FxHashSet<Symbol> {
-        let mut reached = FxHashSet::from_iter([root.clone()]);
-        let mut pending = vec![root];
+        self.reachable_from_all([root].into_iter())
+    }
+
+    pub fn reachable_from_all<'a>(&'a self, roots: impl Iterator<Item = &'a Symbol>) -> FxHashSet<Symbol> {
+        let mut pending = Vec::from_iter(roots);
+        let mut reached = FxHashSet::from_iter(pending.iter().copied().cloned());
         while let Some(name) = pending.pop() {
             let named = self.get(name).into_iter().flat_map(|function| function.globals());
             pending.extend(named.filter(|&global| reached.insert(global.clone())));

@@ -1,5 +1,6 @@
 //! ONNX models, read and written.
 
+mod compiled;
 mod export;
 mod fused;
 mod import;

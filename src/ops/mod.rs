@@ -24,6 +24,7 @@ mod argwhere;
 mod assume;
 mod band;
 mod binary;
+mod compiled;
 mod create;
 mod dynamic;
 mod einsum;
@@ -65,6 +66,7 @@ pub use annotation::*;
 pub use argwhere::*;
 pub use assume::*;
 pub use binary::*;
+pub use compiled::*;
 pub use create::*;
 pub use einsum::*;
 pub use fourier::*;
@@ -98,6 +100,7 @@ static FAMILIES: &[&[Op]] = &[
     assume::FAMILY,
     band::FAMILY,
     binary::FAMILY,
+    compiled::FAMILY,
     create::FAMILY,
     dynamic::FAMILY,
     einsum::FAMILY,

@@ -7,7 +7,7 @@ use crate::ir::{
     Attr, AttrKind, Field, NodeTypes, Op, OpClass, OpDef, Operation, Property, Size, TensorType, Ty, attrs,
 };
 use crate::support::{Error, Result, ensure, error};
-use crate::tensor::parse_dtype;
+use crate::tensor::{DType, parse_dtype};
 
 pub(super) static FAMILY: &[Op] = &[&ONNX_OPAQUE];
 
@@ -72,6 +72,14 @@ impl Field for NodeAttributes {
 #[derive(Clone, Debug)]
 pub struct Shapes(pub Vec<Vec<Size>>);
 
+impl Shapes {
+    /// The type with one of the shapes, in which -1 is `?`.
+    pub(super) fn tensor(shape: &[Size], dtype: DType) -> Result<TensorType> {
+        let sizes = shape.iter().map(|size| if size.number() == Some(-1) { Size::UNKNOWN } else { size.clone() });
+        Ok(TensorType { dims: checks::dims(sizes, "an entry of `shapes`")?, dtype })
+    }
+}
+
 impl Field for Shapes {
     const KIND: AttrKind = AttrKind::Other("a list of shapes");
     const HOLDS_SIZES: bool = true;
@@ -108,11 +116,7 @@ fn declared_type(node: &NodeTypes) -> Result<Ty> {
         Type,
         "it needs a result, and a shape for each data type"
     );
-    let tensor = |(dtype, shape): (&Arc<str>, &Vec<Size>)| {
-        let sizes = shape.iter().map(|size| if size.number() == Some(-1) { Size::UNKNOWN } else { size.clone() });
-        let dims = checks::dims(sizes, "an entry of `shapes`")?;
-        Ok(Ty::from(TensorType { dims, dtype: parse_dtype(dtype)? }))
-    };
+    let tensor = |(dtype, shape): (&Arc<str>, &Vec<Size>)| Shapes::tensor(shape, parse_dtype(dtype)?).map(Ty::from);
     let results = dtypes.into_iter().zip(&shapes).map(tensor).collect::<Result<Vec<_>>>()?;
     let ty = if let [only] = &results[..] { only.clone() } else { Ty::tuple(results) };
     if node.running && ty.has_dynamic_dims() {

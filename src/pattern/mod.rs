@@ -30,7 +30,7 @@ pub use annotations::{Support, annotate_target, merge_compiler_regions, partitio
 pub use explain::explain;
 pub use find::{Found, Search, find, match_at};
 pub use matched::{Match, Value};
-pub use offload::{Extent, OffloadPolicy, offload, warn_of_staying};
+pub use offload::{Extent, OffloadPolicy, offload, split_matches, warn_of_staying};
 pub use outline::{Group, outline};
 pub use partition::{PartitionOptions, partition};
 pub use rewrite::{RewriteOptions, rewrite};

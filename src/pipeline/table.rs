@@ -50,6 +50,7 @@ pub static PASSES: &[Pass] = &[
     // Patterns
     patterns::REWRITE,
     patterns::PARTITION,
+    patterns::SPLIT_MATCHES,
     patterns::OFFLOAD,
     patterns::ANNOTATE_TARGET,
     patterns::MERGE_COMPILER_REGIONS,

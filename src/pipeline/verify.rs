@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::inputs::Distribution;
 use super::{Keeps, PassRun};
-use crate::exec::reference;
+use crate::exec::{self, Executable, RunOptions, reference};
 use crate::ir::{self, Input, Kind, Module, Sizes};
 use crate::support::{Cancel, ErrorCode, Result, Symbol, bail, join};
 use crate::tensor::{DType, Tensor};
@@ -38,6 +38,7 @@ struct Runs {
     name: Symbol,
     /// How many inputs have a dynamic dimension. A seed's has to be the result's, which a trial can only guess.
     dynamic_inputs: usize,
+    lacks_loader: bool,
     trials: Vec<Result<Vec<Tensor>>>,
 }
 
@@ -99,7 +100,7 @@ impl<'a> Verifier<'a> {
     fn judge(&self, expected: &[Runs], module: &Module, keeps: Keeps, tolerance: f64) -> Result<(Verdict, Vec<Runs>)> {
         let mut verdict = Verdict::Unknown("no function takes and gives only tensors".into());
         let mut all_runs = Vec::new();
-        for Runs { name, dynamic_inputs, trials } in expected {
+        for Runs { name, dynamic_inputs, trials, .. } in expected {
             if module.get(name).is_none() {
                 if name.as_str() == "main" {
                     return Ok((Verdict::Different("@main is gone".into()), all_runs));
@@ -115,6 +116,7 @@ impl<'a> Verifier<'a> {
                     (Ok(_), Err(error)) if runs.dynamic_inputs > *dynamic_inputs => {
                         Verdict::Unknown(format!("the new inputs of @{name} do not fit: {}", error.message()))
                     }
+                    (Ok(_), Err(error)) if runs.lacks_loader => Verdict::Unknown(error.message().into()),
                     (Ok(_), Err(error)) => Verdict::Different(format!("it now fails: {}", error.message())),
                     (Ok(old), Ok(new)) => compare_results(old, new, keeps, tolerance),
                 };
@@ -134,14 +136,22 @@ impl<'a> Verifier<'a> {
     fn runs(&self, module: &Module, name: &Symbol) -> Result<Runs> {
         let inputs = module.function(name).and_then(|function| function.flat_inputs());
         let dynamic_inputs = inputs.iter().flatten().filter(|input| input.ty.fixed_shape().is_none()).count();
+        // Only the executor runs a back end's code.
+        let options = exec::Options { entry: name.clone(), cancel: self.cancel.clone(), ..Default::default() };
+        let targets = compiled_targets(module);
+        let lacks_loader = !targets.iter().all(|target| exec::has_loader(target));
+        let executable = (!targets.is_empty()).then(|| Executable::new(module, &options));
         let run = |trial| {
             let inputs = inputs.as_ref().map_err(Clone::clone)?;
             let inputs = inputs.iter().map(|input| self.input(input, trial)).collect::<Result<Vec<_>>>()?;
-            reference::run(module, name, &inputs, None, self.cancel)
+            let Some(executable) = &executable else { return reference::run(module, name, &inputs, None, self.cancel) };
+            let (executable, cancel) = (executable.as_ref().map_err(Clone::clone)?, Some(self.cancel.clone()));
+            executable.set_seed(0);
+            Ok(executable.run(&inputs, &RunOptions { cancel, ..Default::default() })?.0)
         };
         let trials = (0..TRIALS).map(run).collect();
         self.cancel.check()?;
-        Ok(Runs { name: name.clone(), dynamic_inputs, trials })
+        Ok(Runs { name: name.clone(), dynamic_inputs, lacks_loader, trials })
     }
 
     fn input(&self, Input { name, ty }: &Input, trial: usize) -> Result<Tensor> {
@@ -188,6 +198,13 @@ fn has_lasting_effects(module: &Module) -> bool {
     let lasts =
         |function: &ir::Function, id| function.kind(id).is_impure() && function.op(id) != Some(&crate::ops::NEXT_KEY);
     module.functions().iter().any(|(_, function)| function.ids().any(|id| lasts(function, id)))
+}
+
+fn compiled_targets(module: &Module) -> FxHashSet<Arc<str>> {
+    let functions = module.functions().iter().map(|(_, function)| function);
+    let operations = functions.flat_map(|function| function.ids().filter_map(|id| function.operation(id)));
+    let regions = operations.filter(|operation| operation.op == &crate::ops::COMPILED_REGION);
+    regions.map(|region| crate::ops::CompiledAttrs::of(region).target).collect()
 }
 
 fn is_untouched(before: &Module, after: &Module) -> bool {

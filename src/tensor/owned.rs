@@ -119,6 +119,22 @@ impl Tensor {
         Ok(Self(Arc::new(Header { dtype: self.dtype(), shape: shape.into(), data: Data::Of(source.clone()) })))
     }
 
+    /// A copy of a range along each axis.
+    pub fn window(&self, ranges: &[std::ops::Range<usize>]) -> Result<Self> {
+        let (shape, size) = (Shape::from_iter(ranges.iter().map(|range| range.len())), self.dtype().size());
+        let row = shape.last().unwrap_or(&1) * size;
+        Self::filled(self.dtype(), &shape, |part| {
+            for (number, to) in part.bytes.chunks_exact_mut(row.max(1)).enumerate() {
+                let (mut rest, mut stride, mut start) = (number * row / size, size, 0);
+                for (range, whole) in ranges.iter().zip(self.shape()).rev() {
+                    start += (range.start + rest % range.len()) * stride;
+                    (rest, stride) = (rest / range.len(), stride * whole);
+                }
+                to.copy_from_slice(&self.bytes()[start..][..row]);
+            }
+        })
+    }
+
     fn with_data(&self, data: Data) -> Self {
         Self(Arc::new(Header { dtype: self.dtype(), shape: self.shape().into(), data }))
     }

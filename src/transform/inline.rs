@@ -33,7 +33,12 @@ pub fn inline_compiler_functions(module: &Module, names: Option<&[String]>) -> R
         let inlining = Inlining { module, globals: &none, locals, most_steps: function.node_count() + MAX_GROWTH };
         is_picked(name, &function.attrs).then(|| Ok(inlining.run(function)?.0.prune(&effects))).transpose()
     })?;
-    inline_chosen(&opened, &chosen_globals(module, &is_picked), &|_| false)
+    inline_globals(&opened, &chosen_globals(module, &is_picked))
+}
+
+/// Inlines these globals, which are on no cycle.
+pub(super) fn inline_globals(module: &Module, names: &FxHashSet<Symbol>) -> Result<Module> {
+    inline_chosen(module, names, &|_| false)
 }
 
 type Policy<'a> = &'a dyn Fn(&FunctionAttrs) -> bool;

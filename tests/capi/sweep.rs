@@ -24,6 +24,7 @@ const OPTIONAL: &[(&str, &str)] = &[
     ("pattern_named", "inner"),
     ("pattern_var", "name"),
     ("register_gradient", "rule"),
+    ("register_loader", "load"),
     ("register_rules", "rules"),
     ("set_warning_handler", "handler"),
     ("set_warning_handler", "previous"),

@@ -8,7 +8,7 @@ from ._catalog import AttrInfo, OpInfo, PassInfo, ops, passes
 from ._compare import Comparison, Difference
 from ._expr import Expr, Function, Region, op
 from ._extend import Backward, load_plugin, register_gradient, register_op, register_pass, unregister_gradient
-from ._kernel import Backend, Kernel
+from ._kernel import Backend, Kernel, Loader, register_loader
 from ._module import Module, PassEvent, Visit, save_files
 from ._native import Cancel, Error, IrpassWarning
 from ._offloading import OffloadPolicy, OffloadRegion
@@ -26,9 +26,10 @@ __version__ = _native.decode(_native.api.version())
 
 __all__ = [
     "AttrInfo", "Backend", "Backward", "Builder", "Cache", "Cancel", "Case", "Comparison", "DataType", "Difference",
-    "Error", "Executable", "Expr", "Function", "IrpassWarning", "Kernel", "Match", "Metadata", "Module",
+    "Error", "Executable", "Expr", "Function", "IrpassWarning", "Kernel", "Loader", "Match", "Metadata", "Module",
     "OffloadPolicy", "OffloadRegion", "OpInfo", "Origin", "PassEvent", "PassInfo", "Pattern", "Plan", "PlanBuffer",
     "PlanStep", "ProfileRow", "Region", "Rules", "Stats", "Tensor", "TensorLike", "Trainer", "Type", "Verdict", "Visit",
     "WeightGroup", "check_rules", "load_plugin", "load_tensors", "op", "ops", "passes", "pattern", "read_tensors",
-    "register_gradient", "register_op", "register_pass", "save_files", "save_tensors", "unregister_gradient",
+    "register_gradient", "register_loader", "register_op", "register_pass", "save_files", "save_tensors",
+    "unregister_gradient",
 ]  # fmt: skip

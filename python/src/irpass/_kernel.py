@@ -17,6 +17,8 @@ from ._tensor import Tensor, as_tensor
 Kernel = Callable[..., Any]
 # Compiles a function with that `Composite` or `Compiler` name, the `@main` of the module. With None, its body runs.
 Backend = Callable[[str, Module], Kernel | None]
+# Takes the symbol and the code of a region that `Module.precompile` made, and gives the kernel that runs it.
+Loader = Callable[[str, bytes], Kernel]
 
 
 def run_kernel(kernel: Kernel, call: Any) -> None:
@@ -47,6 +49,23 @@ def _call_backend(backend: Backend, call: Any, made: Any) -> None:
         made[0] = types.host_kernel(None, _call_kernel, native.keep(kernel), native.release)
 
 
+@native.callback(types.code_loader)
+def _call_loader(loader: Loader, call: Any, made: Any) -> None:
+    raw = call.contents
+    kernel = loader(decode(raw.symbol), ctypes.string_at(raw.data, raw.size))
+    if not callable(kernel):
+        raise TypeError(f"the loader gave {kernel!r}, not a kernel")
+    made[0] = types.host_kernel(None, _call_kernel, native.keep(kernel), native.release)
+
+
+def register_loader(target: str, loader: Loader | None) -> None:
+    """For the whole process, where an executable is given no loader for `target`. None removes it."""
+    if loader is None:
+        api.register_loader(encode(target), types.code_loader(), None, types.destructor())
+    else:
+        api.register_loader(encode(target), _call_loader, native.keep(loader), native.release)
+
+
 @contextmanager
 def compile_options(
     entry: str,
@@ -56,13 +75,17 @@ def compile_options(
     backend: Backend | None,
     cancel: Cancel | None,
     seed: int,
+    loaders: Mapping[str, Loader] | None,
 ) -> Iterator[Any]:
-    """They must be handed to irpass, which then releases the kernels."""
+    """They must be handed to irpass, which then releases the kernels and loaders."""
     if threads < 0:
         raise Error(f"`threads` cannot be {threads}")
     options = sized(types.compile_options, entry=encode(entry), threads=threads, reference=reference, seed=seed)
     options.cancel = watched(cancel)
     named = [(encode(name), kernel) for name, kernel in (kernels or {}).items()]
+    targets = [(encode(target), loader) for target, loader in (loaders or {}).items()]
+    loading = (types.loader(target, _call_loader, native.keep(loader), native.release) for target, loader in targets)
+    options.loaders, options.loader_count = counted(types.loader, loading)
     each = (types.host_kernel(name, _call_kernel, native.keep(kernel), native.release) for name, kernel in named)
     options.kernels, options.kernel_count = counted(types.host_kernel, each)
     if backend:

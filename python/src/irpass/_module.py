@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _boundary
 from . import _native as native
 from ._builder import Builder
@@ -117,6 +119,13 @@ class _Mutation:
 @native.callback(types.mutator)
 def _call_mutator(mutation: _Mutation, visit: Any, replacement: Any) -> None:
     give(replacement, mutation.visit(visit.contents))
+
+
+@native.callback(types.region_compiler)
+def _call_compiler(compiler: Callable[[str, Module], bytes | None], call: Any, made: Any) -> None:
+    code = compiler(decode(call.contents.name), share_module(call.contents.module))
+    if code is not None:
+        made[0] = get(api.tensor_share, as_tensor(np.frombuffer(code, np.uint8)))
 
 
 @native.callback(types.writer)
@@ -388,6 +397,14 @@ class Module(Handle):
         with policy_to_c(policy or OffloadPolicy()) as chosen:
             options.policy = ctypes.pointer(chosen)
             return Module._make(api.module_offload, self, encode(target), rules, options)
+
+    def precompile(self, compiler: Callable[[str, Module], bytes | None]) -> Module:
+        """Replaces offloaded regions by their code, so that it saves without their weights and runs through a loader.
+
+        `compiler` gets each region's target, and the region as the `@main` of a module. With None, it stays as it is.
+        """
+        with native.kept(compiler) as user:
+            return Module._make(api.module_precompile, self, _call_compiler, user)
 
 
 def save_files(files: Mapping[str, Module | Mapping[str, TensorLike] | bytes]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _native as native
-from ._kernel import Backend, Kernel, compile_options
+from ._kernel import Backend, Kernel, Loader, compile_options
 from ._module import Module
 from ._native import Cancel, Error, Handle, api, decode, encode, get, handles, sized, types, watched
 from ._origins import Origin, origins_from_c
@@ -95,16 +95,18 @@ class Executable(Handle):
         reference: bool = False,
         kernels: Mapping[str, Kernel] | None = None,
         backend: Backend | None = None,
+        loaders: Mapping[str, Loader] | None = None,
         cancel: Cancel | None = None,
         seed: int = 0,
     ) -> None:
         """`threads=0` is one for each core. `reference` runs the program as written, on the plain evaluator.
 
         `kernels` stand in for the functions with those `Composite` or `Compiler` names; `backend` is offered the rest.
+        `loaders` make kernels of the code that `Module.precompile` made for those targets.
         `cancel` stops the compiling, and no run. `seed` decides the random numbers, of which each run draws new ones.
         """
         self._reference = reference
-        with compile_options(entry, threads, reference, kernels, backend, cancel, seed) as options:
+        with compile_options(entry, threads, reference, kernels, backend, cancel, seed, loaders) as options:
             self._as_parameter_ = get(api.compile, module, options)
         #: By name and in order, with tuples flattened.
         self.inputs = read_ports(api.executable_input, self)

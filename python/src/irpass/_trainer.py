@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from ._kernel import Backend, Kernel, compile_options
+from ._kernel import Backend, Kernel, Loader, compile_options
 from ._module import Module
 from ._native import Cancel, Error, Handle, api, choice, counted, encode, get, handles, pointer, sized, types, watched
 from ._run import arguments, read_ports, run_for
@@ -64,6 +64,7 @@ class Trainer(Handle):
         reference: bool = False,
         kernels: Mapping[str, Kernel] | None = None,
         backend: Backend | None = None,
+        loaders: Mapping[str, Loader] | None = None,
     ) -> None:
         """`entry` gives a scalar loss, or a tuple that begins with one. It and what follows are as for `Executable`.
 
@@ -91,7 +92,7 @@ class Trainer(Handle):
         options.frozen, options.frozen_count = counted(ctypes.c_char_p, map(encode, frozen))
         greatest = (types.bound(encode(name), size) for name, size in (bounds or {}).items())
         options.bounds, options.bound_count = counted(types.bound, greatest)
-        with compile_options(entry, threads, reference, kernels, backend, cancel, 0) as compiling:
+        with compile_options(entry, threads, reference, kernels, backend, cancel, 0, loaders) as compiling:
             self._as_parameter_ = get(api.trainer_new, module, trained, options, compiling)
         if frozen:
             changing = map_from_c(TensorMap._make(api.trainer_weights, self))

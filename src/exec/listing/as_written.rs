@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{ListedStep, Listing, Place};
 use crate::exec::step::{Lifetime, place_tightly};
 use crate::ir::{Function, Kind, NodeId, RegionId, TensorType};
+use crate::ops::{self, CompiledAttrs};
 use crate::support::{Result, bail, ensure, error};
 
 /// One step for each call. No step writes over what it reads.
@@ -79,6 +80,9 @@ impl Writer<'_> {
             // A call of a local function reads what that has captured.
             Kind::Lambda(lambda) => {
                 return Ok(function.captures(lambda.body).iter().flat_map(|id| &self.values[id]).copied().collect());
+            }
+            Kind::Op(operation) if operation.op == &ops::COMPILED_REGION => {
+                CompiledAttrs::of(operation).symbol.to_string()
             }
             Kind::Op(operation) => operation.op.name.to_owned(),
             Kind::Call => match function.kind(operands[0]) {

@@ -11,8 +11,9 @@ use super::passing::Passing;
 use crate::exec::HostKernel;
 use crate::exec::plan::{Atom, HostCall, Measure, Origin, Task, Var};
 use crate::ir::{Function, NodeId, RegionId, Ty, given_names};
-use crate::support::{Result, Symbol, deep, ensure};
-use crate::tensor::DType;
+use crate::ops::CompiledAttrs;
+use crate::support::{Result, Symbol, bail, deep, ensure};
+use crate::tensor::{DType, Tensor};
 
 /// For a value that the function returns: the types that it is promised to have.
 pub type Tail<'a> = Option<&'a [Ty]>;
@@ -196,6 +197,32 @@ impl Compiler<'_> {
         let mut results = Vec::new();
         let value = self.fresh(ty, &mut results);
         let call = HostCall { name, kernel, arguments, results: fixed.unwrap_or_default() };
+        self.draft.item(Task::Host(Box::new(call)), tensors, &results, origin);
+        Ok(value)
+    }
+
+    /// The `compiled_region` at `origin`. `args` are its code, its inputs and the values of the names in its attributes.
+    pub fn compiled_region(&mut self, mut args: Atoms, origin: &Origin) -> Result<Known> {
+        let (attrs, ty) = (CompiledAttrs::of(origin.operation()), origin.function.ty(origin.node));
+        // The plan has no use for the code, and does not hold it.
+        let no_code = Atom::Constant(Tensor::zeros(DType::U8, &[0])?);
+        let Atom::Constant(code) = std::mem::replace(&mut args[0], no_code) else {
+            bail!(Unsupported, "the code of `{}` must be a constant", attrs.symbol);
+        };
+        let (kernel, arguments) = (self.functions.host.load(&attrs, &code)?, attrs.input_dtypes.len());
+        let mut tensors = Atoms::from_iter(args[1..=arguments].iter().cloned());
+        let mut fixed = Vec::from_iter(ty.tensors().filter_map(|result| Some((result.dtype, result.fixed_shape()?))));
+        // The operator itself checks the inputs' shapes and lends the results theirs, and so does no work.
+        if origin.operation().is_symbolic() || origin.operand_types().any(Ty::has_dynamic_dims) {
+            let mut models = Vec::new();
+            self.fresh(ty, &mut models);
+            self.draft.item(Task::Apply, args, &models, origin);
+            tensors.extend(models.into_iter().map(Atom::Var));
+            fixed.clear();
+        }
+        let mut results = Vec::new();
+        let value = self.fresh(ty, &mut results);
+        let call = HostCall { name: attrs.symbol.to_string(), kernel, arguments, results: fixed };
         self.draft.item(Task::Host(Box::new(call)), tensors, &results, origin);
         Ok(value)
     }

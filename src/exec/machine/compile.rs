@@ -16,6 +16,7 @@ use crate::exec::keys::with_key_as_input;
 use crate::exec::plan::{Atom, Check, Origin, Var};
 use crate::exec::prepare::prepare;
 use crate::ir::{Dim, Function, Kind, Match, Module, NodeId, RegionId, Ty};
+use crate::ops;
 use crate::support::{Result, Symbol, bail, checkpoint, deep, error};
 
 /// What is known of a value.
@@ -145,6 +146,9 @@ impl Compiler<'_> {
                     args.push(Atom::Var(
                         scope.size_of(&name).ok_or_else(|| error!(Internal, "`{name}` has no value"))?,
                     ));
+                }
+                if operation.op == &ops::COMPILED_REGION && !self.functions.host.is_inside_kernel {
+                    return self.compiled_region(args, origin).map(Some);
                 }
                 let mut results = Vec::new();
                 let value = self.fresh(ty, &mut results);

@@ -1,14 +1,17 @@
-//! Finds the kernel of the host's that stands in for a function.
+//! Finds the kernel of the host's that stands in for a function, or runs a compiled region.
 
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::exec::{HostKernel, Options};
+use crate::exec::{HostKernel, Options, loaders};
 use crate::ir::{
     Builder, Copying, Effect, Effects, Function, FunctionAttrs, Kind, Module, NodeId, Rebuild, RegionId, Signature,
 };
+use crate::ops::CompiledAttrs;
 use crate::support::{Result, Symbol, did_you_mean, ensure, warn};
+use crate::tensor::Tensor;
+use crate::transform::region_alone;
 
 /// A kernel that stands in for nothing is a spare one only if every function that could have a kernel has one.
 pub fn check_kernel_names(module: &Module, options: &Options) -> Result<()> {
@@ -45,6 +48,8 @@ pub struct HostKernels<'a> {
     map: Vec<NodeId>,
     /// The names of the globals by their address, once one is offered.
     symbols: FxHashMap<*const Function, &'a Symbol>,
+    /// By target and symbol, the codes that have been loaded.
+    loaded: FxHashMap<[Arc<str>; 2], Vec<(Tensor, HostKernel)>>,
     /// Whether the body at hand has a kernel, and is compiled only for the shapes of its results.
     pub is_inside_kernel: bool,
 }
@@ -61,8 +66,20 @@ impl<'a> HostKernels<'a> {
             asked: Vec::new(),
             map: Vec::new(),
             symbols: FxHashMap::default(),
+            loaded: FxHashMap::default(),
             is_inside_kernel: false,
         }
+    }
+
+    /// The kernel of a compiled region, which is loaded once however often it is called.
+    pub fn load(&mut self, region: &CompiledAttrs, code: &Tensor) -> Result<HostKernel> {
+        let loaded = self.loaded.entry([region.target.clone(), region.symbol.clone()]).or_default();
+        if let Some((_, kernel)) = loaded.iter().find(|(known, _)| known == code) {
+            return Ok(kernel.clone());
+        }
+        let kernel = loaders::load(self.options, region, code.bytes())?;
+        loaded.push((code.clone(), kernel.clone()));
+        Ok(kernel)
     }
 
     fn may_be_impure(&mut self, global: &Arc<Function>, region: RegionId) -> bool {
@@ -101,7 +118,7 @@ impl<'a> HostKernels<'a> {
         if !self.answers.contains_key(&key) {
             let symbol = if region == RegionId::ROOT { self.symbol(global) } else { None };
             let offered = closed(self.module, global, region, &mut self.map)?;
-            let offered = offered.and_then(|function| alone(self.module, function, symbol));
+            let offered = offered.and_then(|function| region_alone(self.module, function, symbol));
             self.asked.push(global.clone());
             self.answers.insert(key, offered.map_or(Ok(None), |module| backend(name, module))?);
         }
@@ -134,24 +151,4 @@ fn closed(
     let result = cx.body(&mut Copying, region)?;
     *map = cx.into_map();
     Ok(Some(Arc::new(builder.finish(result, Signature::of(ty, &lambda.attrs))?)))
-}
-
-/// A module of `function` as `@main` and the globals that it needs, unless it is among those or `@main` is. As in
-/// Relay, the attribute `global_symbol` keeps the name that it had.
-fn alone(module: &Module, mut function: Arc<Function>, symbol: Option<&Symbol>) -> Option<Module> {
-    let (mut alone, main) = (Module::new(module.data_types.clone()), Symbol::new("main"));
-    let mut pending: Vec<_> = function.globals().collect();
-    while let Some(name) = pending.pop() {
-        let needed = module.get(name).filter(|needed| *name != main && !Arc::ptr_eq(needed, &function))?;
-        if alone.get(name).is_none() {
-            pending.extend(needed.globals());
-            alone.set(name, needed.clone());
-        }
-    }
-    if let Some(symbol) = symbol.filter(|_| function.attrs.get("global_symbol").is_none()) {
-        let attrs = function.attrs.clone().with("global_symbol", symbol.as_str());
-        Arc::make_mut(&mut function).attrs = attrs;
-    }
-    alone.set(&main, function);
-    Some(alone)
 }

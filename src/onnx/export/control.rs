@@ -258,6 +258,7 @@ impl<'m, 'w> Exporter<'m, 'w> {
                 let is_matrix = |&id: &NodeId| frame.function.ty(id).as_tensor().is_some_and(|ty| ty.rank() == 2);
                 is_product(frame.function, operands[at]) && frame.function.operands(operands[at]).iter().all(is_matrix)
             },
+            is_dequantised: &|at| is_dequantised(frame.function, operands[at]),
             is_sole_user: &|at| {
                 frame.uses.count(operands[at]) == 1 && frame.function[operands[at]].region == frame.function[id].region
             },
@@ -417,6 +418,11 @@ fn instance(callee: &FuncType, args: Vec<Ty>) -> (Vec<Ty>, Bindings) {
     }
     callee.params.iter().zip(&args).for_each(|(param, arg)| bindings.learn(param, arg));
     (args, bindings)
+}
+
+fn is_dequantised(function: &Function, id: NodeId) -> bool {
+    let scales = || function.constant(function.operands(id)[1])?.view().to_f64().ok();
+    function.op(id) == Some(&ops::QNN_DEQUANTIZE) && scales().is_some_and(|all| all.iter().all(|x| x.is_finite()))
 }
 
 fn stem<'a>(attrs: &'a FunctionAttrs, otherwise: &'a str) -> &'a str {

@@ -2,6 +2,7 @@
 
 mod policy;
 mod report;
+mod split;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 pub use self::policy::{Extent, OffloadPolicy};
 pub use self::report::warn_of_staying;
+pub use self::split::split_matches;
 use super::outline::{Group, Grouping, Marks, Nodes, exported};
 use super::partition::Partitioner;
 use super::purity::are_pure;

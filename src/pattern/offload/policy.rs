@@ -72,6 +72,12 @@ impl<'a> Extent<'a> {
         let [input_bytes, result_bytes, constant_bytes] = [&inputs, &results, &body].map(|ids| bytes(ids));
         Self { function, nodes, inputs, results, operators, input_bytes, result_bytes, constant_bytes }
     }
+
+    /// Of its inputs, constants and results together.
+    pub(super) fn bytes(&self) -> Option<usize> {
+        let parts = [self.input_bytes, self.result_bytes, self.constant_bytes];
+        parts.into_iter().try_fold(0, |sum: usize, part| Some(sum.saturating_add(part?)))
+    }
 }
 
 impl OffloadPolicy<'_> {
@@ -85,12 +91,10 @@ impl OffloadPolicy<'_> {
 
     /// The limit that it is past.
     fn excess(&self, region: &Extent) -> Option<String> {
-        let parts = [region.input_bytes, region.result_bytes, region.constant_bytes];
-        let bytes = parts.into_iter().try_fold(0, |sum: usize, part| Some(sum.saturating_add(part?)));
         let limits = [
             (Some(region.operators), self.max_operators, "operator"),
             (Some(region.inputs.len()), self.max_inputs, "input"),
-            (bytes, self.max_bytes, "byte"),
+            (region.bytes(), self.max_bytes, "byte"),
         ];
         limits.into_iter().find_map(|(has, most, noun)| match (has, most?) {
             (None, _) => Some("its match has a dynamic size, so no limit on bytes can hold".into()),

@@ -41,6 +41,19 @@ pub const OFFLOAD: Pass = Pass::new("offload", offload)
         AttrSpec::bool("report", false),
     ]);
 
+pub const SPLIT_MATCHES: Pass = Pass::new("split-matches", |module, call| {
+    let axes = call.get("axes").as_ints();
+    pattern::split_matches(module, &rules(call)?, super::required(call, "max-bytes")?, axes.as_deref(), call.cancel)
+})
+.summary("Splits each match of the patterns into tiles whose inputs, constants and result fit in `max-bytes`.")
+.options(&[
+    AttrSpec::required("max-bytes", AttrKind::Int),
+    FILE,
+    TEXT,
+    RULES,
+    AttrSpec::optional("axes", AttrKind::Ints),
+]);
+
 pub const ANNOTATE_TARGET: Pass = Pass::new("annotate-target", annotate_target)
     .summary("Marks as regions of `target` the calls of `ops`, and the matches of its patterns or its `Composite` functions.")
     .options(&[AttrSpec::required("target", AttrKind::Str), AttrSpec::optional("ops", AttrKind::Strs), FILE, TEXT, RULES]);

@@ -33,11 +33,19 @@ pub const QUANTIZE: Pass = Pass::new("quantize", quantize)
     .keeps(|_| Keeps::Nothing);
 
 pub const TO_INTEGER: Pass = Pass::new("fake-quantization-to-integer", |module, call| {
-    let options = ToIntegerOptions { hard_fail: call.flag("hard-fail"), softmax: call.flag("softmax") };
+    let options = ToIntegerOptions {
+        hard_fail: call.flag("hard-fail"),
+        softmax: call.flag("softmax"),
+        to_even: call.str("rounding") == "TOEVEN",
+    };
     transform::fake_quantization_to_integer(module, options)
 })
 .summary("Turns float operators between dequantise and quantise into integer ones, and warns of those that it leaves.")
-.options(&[AttrSpec::bool("hard-fail", false), AttrSpec::bool("softmax", false)])
+.options(&[
+    AttrSpec::bool("hard-fail", false),
+    AttrSpec::bool("softmax", false),
+    AttrSpec::choice("rounding", &["UPWARD", "TOEVEN"]),
+])
 .keeps(|_| Keeps::Nothing);
 
 pub const CANONICALIZE: Pass =

@@ -30,6 +30,8 @@ const CASES: &[(&str, &str)] = &[
     ("nn.avg_pool2d(Y, pool_size=3, padding=1, count_include_pad=True)", "nn.avg_pool2d"),
     ("nn.global_avg_pool2d(X)", "qnn.global_avg_pool2d"),
     ("mean(Y, axis=[2, 3])", "mean"),
+    ("mean(X, axis=[2, 3], keepdims=True)", "qnn.global_avg_pool2d"),
+    ("mean(X, axis=[1, 2], keepdims=True)", "qnn.global_avg_pool2d"),
     ("nn.upsampling(X, scale_h=2f, scale_w=2f)", "nn.upsampling"),
     ("tanh(X)", "qnn.tanh"),
     ("nn.hard_swish(X)", "qnn.hardswish"),
@@ -79,6 +81,35 @@ fn pairs_become_integers_within_a_step_and_those_plain_ones_exactly() {
         assert!(run(&plain, &inputs()) == results, "{body}, in plain operators");
         let exported = through_onnx(&integers).unwrap_or_else(|error| panic!("{body}: {error}"));
         assert!(run(&exported, &inputs()) == results, "{body}, through ONNX");
+    }
+}
+
+#[test]
+fn integers_can_have_the_rounding_of_onnx_runtime() {
+    for (body, _) in CASES {
+        let pairs = with_pairs(&format!("qnn.quantize({body}, 0.04f, -5, out_dtype=\"int8\")"));
+        let integers = transformed(&pairs, "FakeQuantizationToInteger(hard-fail=true, rounding=TOEVEN)").unwrap();
+        let main = integers.function("main").unwrap();
+        let rounding = main.operation(main.result()).and_then(|last| last.find("rounding"));
+        assert!(rounding.is_none_or(|rounding| rounding.as_str() == Some("TOEVEN")), "{body}");
+        assert!(
+            gaps(&run(&integers, &inputs())[0], &run(&pairs, &inputs())[0]).iter().all(|&gap| gap <= 1.0),
+            "{body}"
+        );
+    }
+}
+
+/// ONNX Runtime's quantiser gives such a bias to a channel whose weights are next to nothing.
+#[test]
+fn a_bias_near_the_end_of_int32_joins_the_sums_and_does_not_overflow() {
+    for sign in ["", "-"] {
+        let scales = "%s * 0.00001f";
+        let layer = format!("nn.conv2d(X, qnn.dequantize(%w, {scales}, 0, axis=0))");
+        let bias = format!("{scales} * 0.02f * {sign}2147480000f");
+        let pairs = with_pairs(&format!("qnn.quantize(nn.bias_add({layer}, {bias}), 0.02f, 0, out_dtype=\"int8\")"));
+        let integers = transformed(&pairs, "FakeQuantizationToInteger").unwrap();
+        assert_eq!(operators(&integers), ["qnn.conv2d", "nn.bias_add", "qnn.requantize"]);
+        assert!(gaps(&run(&integers, &inputs())[0], &run(&pairs, &inputs())[0]).iter().all(|&gap| gap <= 1.0));
     }
 }
 

@@ -55,6 +55,7 @@ const PASSES: &[&str] = &[
     "fuse-ops",
     "defuse-ops",
     "default",
+    "split-matches(rules=random, max-bytes=200)",
     "fission(parts=2)",
     "fission(parts=3, axis=1)",
     "fission(parts=2, axis=2)",

@@ -1,13 +1,15 @@
-//! Nodes that are none of ONNX's own that we know: a host's operators, ONNX Runtime's fused ones, and opaque nodes.
+//! Nodes that are none of ONNX's own that we know: a host's operators, ONNX Runtime's fused ones, opaque nodes and
+//! compiled regions.
 
 use std::sync::Arc;
 
 use super::ExportedNode;
 use crate::ir::{Attr, Property};
+use crate::onnx::compiled;
 use crate::onnx::export::value::Value;
 use crate::onnx::fused::node_for;
 use crate::onnx::proto::{Attribute, AttributeValue, Node};
-use crate::ops::{self, NodeAttribute, OpaqueAttrs, OutputsAttrs};
+use crate::ops::{self, CompiledAttrs, NodeAttribute, OpaqueAttrs, OutputsAttrs};
 use crate::support::{Result, ensure, error};
 use crate::tensor::DType;
 
@@ -77,6 +79,29 @@ pub fn opaque<'w>(c: &ExportedNode<'_, 'w>) -> Result<Vec<Value<'w>>> {
     let outputs = c.writer.foreign(node, Some(version), inputs(c), &Vec::from_iter(dtypes.iter().map(dtype)));
     let typed = outputs.into_iter().zip(&dtypes).filter(|(_, name)| ***name != *ops::UNTYPED);
     let results = Vec::from_iter(typed.filter_map(|(output, _)| output));
+    results.iter().zip(c.result.without_fresh_dims().tensors()).for_each(|(&value, ty)| c.writer.declare(value, ty));
+    Ok(results)
+}
+
+pub fn compiled_region<'w>(c: &ExportedNode<'_, 'w>) -> Result<Vec<Value<'w>>> {
+    let CompiledAttrs { target, symbol, input_dtypes, input_shapes, dtypes, shapes } = CompiledAttrs::of(c);
+    let shapes = [input_shapes.0, shapes.0].concat();
+    let sizes = || shapes.iter().flatten();
+    let attributes: [(&str, Attr); 6] = [
+        ("target", target.into()),
+        ("symbol", symbol.into()),
+        ("inputs", input_dtypes.len().into()),
+        ("dtypes", [input_dtypes, dtypes].concat().into()),
+        ("ranks", shapes.iter().map(Vec::len).collect()),
+        ("sizes", sizes().map(|size| size.number().unwrap_or(compiled::SYMBOLIC)).collect()),
+    ];
+    let attributes = attributes.iter().filter(|(_, value)| value.as_list().is_none_or(|list| !list.is_empty()));
+    let attributes = attributes.map(|(name, value)| plain(name, value)).collect::<Result<_>>()?;
+    let (mut inputs, symbolic) = (inputs(c), Vec::from_iter(sizes().filter(|size| size.number().is_none()).cloned()));
+    inputs.extend((!symbolic.is_empty()).then(|| Some(c.stated_list(symbolic).id)));
+    let (node, dtypes) =
+        (node(compiled::DOMAIN, compiled::OP_TYPE, attributes), c.result.tensors().map(|ty| Some(ty.dtype)));
+    let results = Vec::from_iter(c.writer.foreign(node, None, inputs, &Vec::from_iter(dtypes)).into_iter().flatten());
     results.iter().zip(c.result.without_fresh_dims().tensors()).for_each(|(&value, ty)| c.writer.declare(value, ty));
     Ok(results)
 }

@@ -50,6 +50,8 @@ pub struct ExportedNode<'a, 'w> {
     pub is_sole_user: &'a dyn Fn(usize) -> bool,
     /// Whether this operand is the product of two matrices.
     pub is_of_matrices: &'a dyn Fn(usize) -> bool,
+    /// Whether this operand is integers times finite scales, and so holds no NaN.
+    pub is_dequantised: &'a dyn Fn(usize) -> bool,
 }
 
 /// The operators that a later node may be merged with, through [`Writer::maker`].
@@ -175,6 +177,7 @@ pub fn write<'w>(call: &ExportedNode<'_, 'w>) -> Result<Option<Vec<Value<'w>>>> 
         Some(Rule::Shortcut(rule)) => rule(call),
         None if call.op.host.is_some() => Some(foreign::of_host(call)?),
         None if call.op == &crate::ops::ONNX_OPAQUE => Some(foreign::opaque(call)?),
+        None if call.op == &crate::ops::COMPILED_REGION => Some(foreign::compiled_region(call)?),
         None if foreign::stays_fused(call) => Some(foreign::fused(call)?),
         None if matches!(call.op.meaning, Meaning::Defined(_)) => None,
         None => bail!(Unsupported, "ONNX has no such operator"),

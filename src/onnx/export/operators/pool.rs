@@ -163,7 +163,8 @@ impl<'w> Table<'w> {
 
 fn maximum<'w>(c: &ExportedNode<'_, 'w>) -> Result<Value<'w>> {
     let (pool, x) = (Pool::of(c)?, c.args[0]);
-    let leaves_nan_open = x.dtype.is_float() && (c.comes_from)(&["MaxPool", "GlobalMaxPool"]);
+    let leaves_nan_open =
+        x.dtype.is_float() && ((c.comes_from)(&["MaxPool", "GlobalMaxPool"]) || (c.is_dequantised)(0));
     if pool.is_global() && leaves_nan_open {
         return pool.pooled(pool.operand(0).map("GlobalMaxPool"));
     }

@@ -79,7 +79,7 @@ fn any<'w>(marks: Value<'w>, axes: &[usize], keepdims: bool) -> Value<'w> {
 
 fn extreme<'w>(c: &ExportedNode<'_, 'w>, op: &'static str) -> Result<Value<'w>> {
     let (x, axes, keepdims) = (c.args[0], reduced_axes(c, c.rank(0))?, ReduceAttrs::of(c).keepdims);
-    let leaves_nan_open = x.dtype.is_float() && (c.comes_from)(&[op]);
+    let leaves_nan_open = x.dtype.is_float() && ((c.comes_from)(&[op]) || (c.is_dequantised)(0));
     Ok(if leaves_nan_open { x.reduce(op, &axes, keepdims) } else { extreme_over(x, op, &axes, keepdims) })
 }
 

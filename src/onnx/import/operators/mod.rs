@@ -2,6 +2,7 @@
 
 mod attention;
 mod boxes;
+mod compiled;
 mod control;
 mod convolution;
 mod create;
@@ -46,6 +47,7 @@ const ANY_NUMBER: usize = usize::MAX;
 static FAMILIES: &[&[Row]] = &[
     attention::ROWS,
     boxes::ROWS,
+    compiled::ROWS,
     control::ROWS,
     convolution::ROWS,
     create::ROWS,

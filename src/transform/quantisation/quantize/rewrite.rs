@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::plan::is_layer;
 use super::weights::{Groups, Weights};
 use super::{Granularity, Method, QuantizeOptions};
-use crate::ir::{Function, Mutator, NodeId, Rebuild, Uses};
+use crate::ir::{Axes, Function, Mutator, NodeId, Rebuild, Uses};
 use crate::ops::{self, AxisAttrs, DequantizeAttrs, Integers, QnnTakeAttrs, Quantisation, TakeAttrs, TakeMode};
 use crate::support::{Result, warn};
 use crate::tensor::{DType, Tensor};
@@ -25,8 +25,8 @@ pub struct Quantiser<'a> {
     pairs: FxHashMap<NodeId, NodeId>,
     /// The new integers, scales and zero points for old weights, with the last two as numbers.
     weights: FxHashMap<(NodeId, Groups), ([NodeId; 3], Vec<Quantisation>)>,
-    /// For an old `nn.bias_add`, its new bias.
-    biases: FxHashMap<NodeId, NodeId>,
+    /// For an old node that adds a bias, the new one and its axis.
+    biases: FxHashMap<NodeId, (NodeId, usize)>,
 }
 
 impl Mutator for Quantiser<'_> {
@@ -37,8 +37,12 @@ impl Mutator for Quantiser<'_> {
                 *arg = self.paired(cx, operand, *arg)?;
             }
         }
-        if let Some(bias) = self.biases.remove(&id) {
+        if let Some((bias, axis)) = self.biases.remove(&id) {
             args[1] = bias;
+            if old.op(id) == Some(&ops::ADD) {
+                let new = cx.builder.op(&ops::BIAS_ADD, &args, AxisAttrs::at(axis))?;
+                return self.paired(cx, id, new);
+            }
         } else if !self.skipped[id] && is_layer(old, id) {
             for position in [1, 0] {
                 args[position] = self.layer_weights(cx, id, position)?.unwrap_or(args[position]);
@@ -106,7 +110,7 @@ impl<'a> Quantiser<'a> {
         let Some(args) = self.integers(cx, weights, groups, &Vec::from_iter(least_scales))? else { return Ok(None) };
 
         let out_dtype = tensor.dtype();
-        if let Some((bias_add, values, scale)) = bias {
+        if let Some(((bias_add, values, scale), (axis, _))) = bias.zip(channels) {
             let scales = Vec::from_iter(self.weights[&(weights, groups)].1.iter().map(|by| by.scale * scale as f32));
             let step = |(value, &scale): (&f64, &f32)| (value / f64::from(scale)).round_ties_even();
             let steps = Vec::from_iter(values.iter().zip(scales.iter().cycle()).map(step));
@@ -116,7 +120,7 @@ impl<'a> Quantiser<'a> {
                     Integers::new(steps, &[parameter(emitter, &scales), steps.scalar(0.0)], 0).dequantized(out_dtype).id
                 })
             })?;
-            self.biases.insert(bias_add, new);
+            self.biases.insert(bias_add, (new, axis));
         }
         let attrs = dequantize_attrs(out_dtype, groups);
         cx.builder
@@ -124,12 +128,22 @@ impl<'a> Quantiser<'a> {
             .map(Some)
     }
 
-    /// The `nn.bias_add` that alone reads a layer on integers, its constant, and the scale of the layer's data.
+    /// The sum with a bias that alone reads a layer on integers, its constant, and the scale of the layer's data.
     fn bias_of(&self, old: &Function, layer: NodeId, axis: usize) -> Option<(NodeId, Vec<f64>, f64)> {
         let user = self.uses.only_user(layer).filter(|&user| self.is_integer[layer] && !self.skipped[user])?;
-        let operation = old.operation(user).filter(|operation| operation.op == &ops::BIAS_ADD)?;
-        (old.ty(user).as_tensor()?.axis(AxisAttrs::of(operation).axis).ok()? == axis).then_some(())?;
-        let bias = old.constant(old.operands(user)[1])?.view().to_f64().ok()?;
+        let (operation, sums) = (old.operation(user)?, old.ty(layer).as_tensor()?);
+        let bias = old.constant(*old.operands(user).get(1)?)?;
+        let is_bias = if operation.op == &ops::BIAS_ADD {
+            sums.axis(AxisAttrs::of(operation).axis).ok()? == axis
+        } else {
+            // A folded batch norm leaves an `add`, and runtimes have integer convolutions only with the bias inside.
+            let along = (axis + bias.shape().len()).checked_sub(sums.rank()).map(|own| bias.shape()[own]);
+            (operation.op, old.op(layer)?.axes) == (&ops::ADD, Axes::Convolution)
+                && old.ty(user) == old.ty(layer)
+                && along == Some(bias.len())
+                && along == sums.dims[axis].fixed()
+        };
+        let bias = is_bias.then(|| bias.view().to_f64().ok())??;
         let scale = self.activations.get(&old.operands(layer)[0]).filter(|_| self.options.activations.bits == 8)?.scale;
         bias.iter().all(|value| value.is_finite()).then_some((user, bias, scale.into()))
     }

@@ -1,7 +1,7 @@
 //! Integers that stand for the floats of a node, and the integers that a `qnn.quantize` asks for.
 
-use crate::ir::{Emitter, Expr, Function, NodeId};
-use crate::ops::{self, Integers, QuantizeAttrs, ScaleAttrs};
+use crate::ir::{Emitter, Expr, Function, NodeId, Op};
+use crate::ops::{self, Integers, QuantizeAttrs, RequantizeAttrs, RequantizeRounding, RoundingAttrs, ScaleAttrs};
 use crate::tensor::{DType, Element};
 use crate::transform::quantisation::parameter;
 
@@ -13,8 +13,9 @@ pub struct Affine {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i32>,
     pub axis: usize,
-    /// Whether they are the sums of a contraction, whose steps are so fine that a bias can be rounded to them.
-    pub are_sums: bool,
+    /// Of the sums of a contraction, whose steps are so fine that a bias can be rounded to them: the most steps that can
+    /// be added, for all or for each index of `axis`. Empty for any others.
+    pub headroom: Vec<f64>,
 }
 
 /// The elements of a constant, of which one is enough where all are the same.
@@ -26,7 +27,7 @@ fn distinct<T: Element + PartialEq>(function: &Function, id: NodeId) -> Option<V
 
 impl Affine {
     pub fn uniform(values: Expr, scale: f32, zero_point: i32) -> Self {
-        Self { values: values.id, scales: vec![scale], zero_points: vec![zero_point], axis: 0, are_sums: false }
+        Self { values: values.id, scales: vec![scale], zero_points: vec![zero_point], axis: 0, headroom: Vec::new() }
     }
 
     /// With the scale and the zero point of the `qnn.quantize` or `qnn.dequantize` at `id`.
@@ -38,7 +39,7 @@ impl Affine {
         let (scales, zero_points) = parameters.ok_or("its scale or its zero point is no constant")?;
         let are_finite = scales.iter().all(|scale| scale.is_finite());
         are_finite
-            .then_some(Self { values, scales, zero_points, axis, are_sums: false })
+            .then_some(Self { values, scales, zero_points, axis, headroom: Vec::new() })
             .ok_or("its scale is not finite")
     }
 
@@ -72,7 +73,10 @@ impl Affine {
     pub fn moved(&self, emitter: &Emitter, target: Target) -> Self {
         let mut values = emitter.expr(self.values);
         if !self.has_parameters_of(&target.of(values)) || values.dtype() != target.dtype {
-            values = self.integers(emitter).requantized(&target.parameters(emitter), target.dtype);
+            let (x, [scale, zero_point]) = (self.integers(emitter), target.parameters(emitter));
+            let rounding = if target.to_even { RequantizeRounding::ToEven } else { RequantizeRounding::Default };
+            let attrs = RequantizeAttrs { axis: x.axis, rounding, out_dtype: Some(target.dtype), ..Default::default() };
+            values = emitter.op(&ops::QNN_REQUANTIZE, &[x.values, x.scale, x.zero_point, scale, zero_point], attrs);
         }
         target.of(if target.fills(target.dtype) { values } else { values.clip(target.range[0], target.range[1]) })
     }
@@ -84,20 +88,22 @@ pub struct Target {
     pub zero_point: i32,
     pub dtype: DType,
     pub range: [f64; 2],
+    /// Whether it is reached by ONNX Runtime's arithmetic, and not by Relay's.
+    pub to_even: bool,
 }
 
 impl Target {
     /// `int32` with no zero point.
     pub fn wide(scale: f32) -> Self {
-        Self { scale, zero_point: 0, dtype: DType::I32, range: [i32::MIN.into(), i32::MAX.into()] }
+        Self { scale, zero_point: 0, dtype: DType::I32, range: [i32::MIN.into(), i32::MAX.into()], to_even: false }
     }
 
     /// Of the node, if it is a `qnn.quantize`.
-    pub fn stated(function: &Function, id: NodeId) -> Option<Result<Self, &'static str>> {
+    pub fn stated(function: &Function, id: NodeId, to_even: bool) -> Option<Result<Self, &'static str>> {
         let attrs = QuantizeAttrs::of(function.operation(id).filter(|operation| operation.op == &ops::QNN_QUANTIZE)?);
         Some(Affine::stated(function, id, NodeId::NONE).and_then(|stated| {
             let (scale, zero_point) = (stated.scales[0], stated.zero_points[0]);
-            let target = Self { scale, zero_point, dtype: attrs.out_dtype, range: attrs.range() };
+            let target = Self { scale, zero_point, dtype: attrs.out_dtype, range: attrs.range(), to_even };
             let is_plain = stated.channels().is_none() && scale > 0.0;
             is_plain.then_some(target).ok_or("it needs one positive scale and one zero point")
         }))
@@ -109,6 +115,11 @@ impl Target {
 
     pub fn parameters(self, emitter: &Emitter) -> [Expr<'_>; 2] {
         [parameter(emitter, &[self.scale]), parameter(emitter, &[self.zero_point])]
+    }
+
+    /// The attribute that gives `op` its arithmetic, where that has the choice.
+    pub fn rounding(self, op: Op) -> Option<RoundingAttrs> {
+        (self.to_even && op.attrs.iter().any(|spec| spec.name == "rounding")).then_some(RoundingAttrs::TO_EVEN)
     }
 
     /// Whether it takes all values of `dtype` and no others, as the `qnn` operators give them.

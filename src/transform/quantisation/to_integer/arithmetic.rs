@@ -7,7 +7,10 @@ use crate::ops::{self, AxisAttrs, QnnBinaryAttrs};
 use crate::tensor::{DType, Tensor};
 
 /// No constant becomes more steps than this, so that it can be added in `int32`.
-const MAX_STEPS: f64 = (1 << 29) as f64;
+pub const MAX_STEPS: f64 = (1 << 29) as f64;
+
+/// A bias that could overflow is lowered to what fits, where that moves the result by at most this share of a step.
+const MAX_BIAS_LOSS: f64 = 0.25;
 
 /// Scales that differ by this share are taken for the same product, rounded in different ways.
 const SAME_SCALE: f64 = 1e-6;
@@ -54,12 +57,21 @@ impl<'e> FloatNode<'_, 'e> {
 
     /// The sums of a contraction, plus the other operand on their scale.
     fn biased(&self, data: usize) -> Option<Affine> {
-        let (sums, axis) = (self.operand(data).ok().filter(|sums| sums.are_sums)?, self.common_axis(data)?);
+        let (sums, axis) = (self.operand(data).ok().filter(|sums| !sums.headroom.is_empty())?, self.common_axis(data)?);
+        let mut headroom = vec![MAX_STEPS];
         let bias = match self.known(1 - data) {
             Some((reals, _)) => {
-                let step = |channel: usize| (reals[channel % reals.len()] / sums.scale(channel)).round();
-                let steps = Vec::from_iter((0..reals.len().max(sums.scales.len())).map(step));
-                steps.iter().all(|step| step.abs() <= MAX_STEPS).then_some(())?;
+                let room = |channel: usize| sums.headroom[channel % sums.headroom.len()];
+                let step = |channel: usize| {
+                    let exact = (reals[channel % reals.len()] / sums.scale(channel)).round();
+                    let loss = (exact.abs() - room(channel)) * sums.scale(channel).abs();
+                    let allowed = self.target.map_or(0.0, |target| MAX_BIAS_LOSS * f64::from(target.scale));
+                    (loss <= allowed).then(|| exact.clamp(-room(channel), room(channel)))
+                };
+                let steps = (0..reals.len().max(sums.scales.len())).map(step).collect::<Option<Vec<_>>>()?;
+                if sums.headroom.len() > 1 {
+                    headroom = steps.iter().enumerate().map(|(channel, step)| room(channel) - step.abs()).collect();
+                }
                 self.emitter.constant(Tensor::from_f64(DType::I32, &[steps.len()], &steps))
             }
             None => {
@@ -70,10 +82,11 @@ impl<'e> FloatNode<'_, 'e> {
             }
         };
         let values = self.values(sums);
-        Some(sums.holding(match bias.dims()[..] {
+        let biased = match bias.dims()[..] {
             [Dim::ONE] => values + bias.reshape(&[]),
             _ => self.emitter.op(&ops::BIAS_ADD, &[values, bias], AxisAttrs::at(axis)),
-        }))
+        };
+        Some(Affine { headroom, ..sums.holding(biased) })
     }
 
     /// A `qnn` operator of both operands, where they and the target have one data type.
@@ -82,7 +95,8 @@ impl<'e> FloatNode<'_, 'e> {
         let target = self.target.filter(|target| target.fills(a.values.dtype()) && target.fills(b.values.dtype()))?;
         let [scale, zero_point] = target.parameters(self.emitter);
         let args = [a.values, b.values, a.scale, a.zero_point, b.scale, b.zero_point, scale, zero_point];
-        Some(target.of(self.emitter.op(op, &args, QnnBinaryAttrs { lhs_axis: a.axis, rhs_axis: b.axis })))
+        let attrs = (QnnBinaryAttrs { lhs_axis: a.axis, rhs_axis: b.axis }, target.rounding(op));
+        Some(target.of(self.emitter.op(op, &args, attrs)))
     }
 
     pub fn combined(&self, op: Option<Op>) -> Outcome {

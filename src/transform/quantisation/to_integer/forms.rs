@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::affine::{Affine, Target};
+use super::arithmetic::MAX_STEPS;
 use crate::ir::{Attrs, Dim, Emitter, Expr, Function, Kind, NodeId, Op, Operation, Ty};
 use crate::ops::{self, IntegerForm, LayoutAttrs, OutDTypeAttrs, PadAttrs, PadFill, PoolAttrs};
 use crate::tensor::{DType, Tensor};
@@ -88,7 +89,8 @@ impl<'a, 'e> FloatNode<'a, 'e> {
     fn with_target(&self, op: Op, data: &Affine, attrs: impl Attrs) -> Option<Affine> {
         let target = self.target.filter(|target| target.fills(self.values(data).dtype()))?;
         let (x, [scale, zero_point]) = (data.integers(self.emitter), target.parameters(self.emitter));
-        Some(target.of(self.emitter.op(op, &[x.values, x.scale, x.zero_point, scale, zero_point], attrs)))
+        let args = [x.values, x.scale, x.zero_point, scale, zero_point];
+        Some(target.of(self.emitter.op(op, &args, (attrs, target.rounding(op)))))
     }
 
     fn contraction(&self, op: Op) -> Outcome {
@@ -114,7 +116,26 @@ impl<'a, 'e> FloatNode<'a, 'e> {
         };
         let scales = weights.scales.iter().map(|scale| scale * data.scales[0]).collect();
         let axis = channels.map_or(0, |(axis, _)| axis);
-        Ok(Affine { values: values.id, scales, zero_points: vec![0], axis, are_sums: true })
+        Ok(Affine { values: values.id, scales, zero_points: vec![0], axis, headroom: self.headroom(data, weights) })
+    }
+
+    /// What `int32` has left beyond the greatest sum. Only constant weights with a scale for each channel tell it.
+    fn headroom(&self, data: &Affine, weights: &Affine) -> Vec<f64> {
+        let known = || {
+            let (axis, integers) =
+                (weights.channels().filter(|_| weights.scales.len() > 1)?, self.values(weights).as_constant()?);
+            let (least, greatest) = self.values(data).dtype().int_range()?;
+            let zero = f64::from(data.zero_points[0]);
+            let reach = (greatest as f64 - zero).max(zero - least as f64);
+            let (run, channels) = (integers.shape()[axis + 1..].iter().product::<usize>(), integers.shape()[axis]);
+            let mut left = vec![f64::from(i32::MAX); channels];
+            for (number, levels) in integers.view().to_f64().ok()?.chunks(run.max(1)).enumerate() {
+                let zero = f64::from(weights.zero_points[number % channels % weights.zero_points.len()]);
+                left[number % channels] -= reach * levels.iter().map(|level| (level - zero).abs()).sum::<f64>();
+            }
+            Some(left.into_iter().map(|left| left.max(MAX_STEPS)).collect())
+        };
+        known().unwrap_or_else(|| vec![MAX_STEPS])
     }
 
     fn moved(&self) -> Outcome {
@@ -164,7 +185,11 @@ impl<'a, 'e> FloatNode<'a, 'e> {
         let (scales, zero_points) =
             (each(&|part| part.integers(self.emitter).scale), each(&|part| part.integers(self.emitter).zero_point));
         let args = [each(&|part| self.values(part)), scales, zero_points, scale, zero_point];
-        Ok(target.of(self.emitter.op(&ops::QNN_CONCATENATE, &args, self.operation)))
+        Ok(target.of(self.emitter.op(
+            &ops::QNN_CONCATENATE,
+            &args,
+            (self.operation, target.rounding(&ops::QNN_CONCATENATE)),
+        )))
     }
 
     fn clamped(&self, bounds: [f64; 2]) -> Outcome {
@@ -187,14 +212,29 @@ impl<'a, 'e> FloatNode<'a, 'e> {
         Ok(data.holding(values.clip(zero_point.max(least as f64), greatest as f64)))
     }
 
+    /// The layout in which the operation is a global pool of `data`. PyTorch writes those as means.
+    fn global_layout(&self, data: Expr) -> Option<LayoutAttrs> {
+        let dims = data.tensor_type().fixed_shape()?;
+        if self.operation.op == &ops::GLOBAL_AVG_POOL2D {
+            return ops::OutLayoutAttrs::of(self.operation)
+                .out_layout
+                .is_empty()
+                .then(|| LayoutAttrs::of(self.operation));
+        }
+        let means = self.old.ty(self.id).as_tensor()?.fixed_shape().filter(|_| self.operation.op == &ops::MEAN)?;
+        let layout = match (&dims[..], &means[..]) {
+            (&[n, c, _, _], means) if means == [n, c, 1, 1] => "NCHW",
+            (&[n, _, _, c], means) if means == [n, 1, 1, c] => "NHWC",
+            _ => return None,
+        };
+        Some(LayoutAttrs { layout: layout.into() })
+    }
+
     /// Integer means are truncated, so they are taken in finer steps.
     fn averaged(&self) -> Outcome {
         let data = self.narrow(0)?;
-        let is_global = self.operation.op == &ops::GLOBAL_AVG_POOL2D
-            && ops::OutLayoutAttrs::of(self.operation).out_layout.is_empty()
-            && self.values(data).dims().iter().filter(|dim| dim.fixed().is_none()).count() == 0;
-        let global = || self.with_target(&ops::QNN_GLOBAL_AVG_POOL2D, data, LayoutAttrs::of(self.operation));
-        if let Some(means) = is_global.then(global).flatten() {
+        let global = |layout| self.with_target(&ops::QNN_GLOBAL_AVG_POOL2D, data, layout);
+        if let Some(means) = self.global_layout(self.values(data)).and_then(global) {
             return Ok(means);
         }
         let elements = |id| Dim::product(self.old.ty(id).as_tensor()?.dims.iter().cloned()).fixed();

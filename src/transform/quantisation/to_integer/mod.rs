@@ -24,6 +24,8 @@ pub struct ToIntegerOptions {
     pub hard_fail: bool,
     /// Whether softmax is approximated.
     pub softmax: bool,
+    /// Whether the operators get ONNX Runtime's arithmetic.
+    pub to_even: bool,
 }
 
 pub fn fake_quantization_to_integer(module: &Module, options: ToIntegerOptions) -> Result<Module> {
@@ -32,7 +34,7 @@ pub fn fake_quantization_to_integer(module: &Module, options: ToIntegerOptions) 
     let result = mutate(&fold_constant(module, false)?, |function| Converter {
         options,
         has_pairs: function.ids().any(|id| function.op(id) == Some(&ops::QNN_DEQUANTIZE)),
-        targets: targets(function),
+        targets: targets(function, options.to_even),
         affines: FxHashMap::default(),
         left: &left,
     })?;
@@ -53,7 +55,7 @@ struct Left {
 
 /// For each node, how it is quantised, where that is all that becomes of it. Quantising commutes with what only moves,
 /// selects or clamps elements.
-fn targets(function: &Function) -> Vec<Option<Target>> {
+fn targets(function: &Function, to_even: bool) -> Vec<Option<Target>> {
     let mut asked: Vec<Option<Option<Target>>> = vec![None; function.node_count()];
     asked[function.result()] = Some(None);
     for id in function.ids().rev() {
@@ -62,7 +64,9 @@ fn targets(function: &Function) -> Vec<Option<Target>> {
             Some(IntegerForm::Moves | IntegerForm::Selects | IntegerForm::Pads | IntegerForm::Clamps(..)) => {
                 asked[id].flatten()
             }
-            _ => Target::stated(function, id).and_then(|target| target.ok()).filter(|target| target.dtype.size() <= 2),
+            _ => Target::stated(function, id, to_even)
+                .and_then(|target| target.ok())
+                .filter(|target| target.dtype.size() <= 2),
         };
         let is_read = |position: &usize| function.op(id).is_none_or(|op| !op.shape_only.contains(position));
         for (position, input) in function.inputs(id).enumerate().filter(|(position, _)| is_read(position)) {
@@ -86,7 +90,7 @@ impl Mutator for Converter<'_> {
     fn node(&mut self, cx: &mut Rebuild, id: NodeId) -> Result<NodeId> {
         let old = cx.old;
         let data = old.operands(id).first().and_then(|data| self.affines.get(data));
-        let converted = match (old.kind(id), data, Target::stated(old, id)) {
+        let converted = match (old.kind(id), data, Target::stated(old, id, self.options.to_even)) {
             (Kind::Field(index), Some(parts), _) => {
                 Ok(Affine { values: cx.builder.project(parts.values, *index as usize)?, ..parts.clone() })
             }
