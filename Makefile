@@ -1,12 +1,14 @@
 # make            builds all that is installed, into target/release/stage
 # make example    also runs examples/train.cpp, or another with NAME=accelerator
 # make test       runs every test
+# make lint       checks the format of all Rust, and runs clippy
 # make soak       runs the fuzzers and the random pipelines on all cores, for SEEDS=0..1000000; ONLY=WORD picks among them
 # make miri       runs the tests of the C boundary and of tensor storage under Miri, on a nightly toolchain
 # make install    copies it to PREFIX, under DESTDIR if that is set
 # make dist       packs it into an archive in target/release
 #
-# PROFILE=dev builds faster and runs slower. PREBUILT=FOLDER takes libirpass.a and irpass from there, and runs no cargo.
+# PROFILE=dev builds faster and runs slower. PREBUILT=FOLDER takes libirpass.a and irpass from there, with
+# libirpass_onnxruntime.so if it has that, and runs no cargo.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -31,15 +33,24 @@ blank := $() $()
 escaped = $(subst $(blank),\$(blank),$1)
 OBJECT := $(call escaped,$(OUT)/irpass.o)
 LIBRARY := $(call escaped,$(STAGE)/lib/libirpass.so)
+PROVIDER := $(call escaped,$(OUT)/libirpass_onnxruntime.so)
 
 HEADERS := $(wildcard include/*.h include/*.hpp include/irpass/*.hpp)
 SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src -type f)
 FILL_IN := sed -e 's/@VERSION@/$(VERSION)/g' -e 's/@MAJOR@/$(MAJOR)/g' -e 's/@SYSTEM_LIBS@/$(SYSTEM_LIBS)/g'
 
-.PHONY: all example test soak miri install uninstall dist
+# The provider takes only declarations from st-zrt-sys. Its build script would download ONNX Runtime and link it, so cargo is
+# given the one thing that the crate needs of that script, and does not run it.
+FOR_PROVIDER = --locked --manifest-path provider/Cargo.toml --profile $(PROFILE) --target-dir "$(CARGO_TARGET_DIR)" \
+  --config 'target.$(shell $(CARGO) -vV | sed -n 's/^host: //p').onnxruntime.rustc-env.ST_ZRT_ORT_VERSION="none"'
+
+.PHONY: all libraries example test lint soak miri install uninstall dist
 .DELETE_ON_ERROR:
 
 all: $(LIBRARY)
+
+# The command and the libraries as cargo makes them, which is what the Python package bundles.
+libraries: $(PROVIDER)
 
 # Both libraries are made of this one object. All but `irpass_*` is local in it, Rust's standard library included, so that
 # it cannot clash with another library that is written in Rust.
@@ -48,8 +59,14 @@ $(OBJECT): Makefile $(if $(PREBUILT),$(call escaped,$(PREBUILT)/libirpass.a),$(S
 	$(LD) -r --force-group-allocation -u irpass_get_api "$(BUILT)/libirpass.a" -o "$@"
 	$(OBJCOPY) --wildcard --keep-global-symbol 'irpass_*' --strip-debug -R .llvmbc -R .llvmcmd "$@"
 
+# It needs the libirpass.so that lies beside it, which is thus the one that its host has, with all that is registered there.
+$(PROVIDER): $(OBJECT) $(wildcard provider/Cargo.* provider/src/*)
+	$(CARGO) rustc $(FOR_PROVIDER) -- -L "native=$$(realpath "$(OUT)")" -l dylib=irpass \
+	  -C 'link-arg=-Wl,-z,nodelete,-z,defs,--disable-new-dtags,-rpath,$$ORIGIN'
+	touch "$@"
+
 # The link that is made last stands for the whole tree. `nodelete` is for the reason that build.rs gives.
-$(LIBRARY): $(OBJECT) $(HEADERS) $(wildcard packaging/*)
+$(LIBRARY): $(OBJECT) $(if $(PREBUILT),,$(PROVIDER)) $(HEADERS) $(wildcard packaging/*)
 	rm -rf "$(STAGE)"
 	mkdir -p "$(STAGE)/bin" "$(STAGE)/lib/pkgconfig" "$(STAGE)/lib/cmake/irpass" "$(STAGE)/share/doc/irpass"
 	cp -R include "$(STAGE)"
@@ -59,6 +76,8 @@ $(LIBRARY): $(OBJECT) $(HEADERS) $(wildcard packaging/*)
 	$(CC) -shared -s "$<" -o "$(STAGE)/lib/libirpass.so.$(VERSION)" -Wl,-soname,libirpass.so.$(MAJOR) \
 	  -Wl,--gc-sections,--as-needed,-Bsymbolic,-z,nodelete,-z,defs,-z,noexecstack,-z,relro,-z,now $(LDFLAGS) $(SYSTEM_LIBS)
 	ln -s libirpass.so.$(VERSION) "$(STAGE)/lib/libirpass.so.$(MAJOR)"
+	[ ! -e "$(BUILT)/libirpass_onnxruntime.so" ] || \
+	  $(STRIP) "$(BUILT)/libirpass_onnxruntime.so" -o "$(STAGE)/lib/libirpass_onnxruntime.so"
 	$(FILL_IN) packaging/irpass.pc.in > "$(STAGE)/lib/pkgconfig/irpass.pc"
 	$(FILL_IN) packaging/irpassConfigVersion.cmake.in > "$(STAGE)/lib/cmake/irpass/irpassConfigVersion.cmake"
 	cp packaging/irpassConfig.cmake packaging/irpassTargets.cmake "$(STAGE)/lib/cmake/irpass"
@@ -77,6 +96,13 @@ test: all
 	PROFILE=$(PROFILE) tests/install/run
 	$(if $(filter release,$(PROFILE)),,IRPASS_LIBRARY="$(STAGE)/lib/libirpass.so") python/check
 
+lint: PROFILE = dev
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) fmt --manifest-path provider/Cargo.toml --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy $(FOR_PROVIDER) -- -D warnings
+
 # Each test goes on past a failure, and lists the seeds that failed. Arithmetic that overflows is one.
 soak:
 	IRPASS_SEEDS=$(SEEDS) $(CARGO) test --locked --profile $(PROFILE) --target-dir "$(CARGO_TARGET_DIR)" -p irpass --lib \
@@ -91,7 +117,7 @@ install: all
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf bin/irpass include/irpass include/irpass.h include/irpass.hpp lib/libirpass.* \
-	  lib/pkgconfig/irpass.pc lib/cmake/irpass share/doc/irpass
+	  lib/libirpass_onnxruntime.so lib/pkgconfig/irpass.pc lib/cmake/irpass share/doc/irpass
 
 dist: all
 	rm -rf "$(OUT)/$(DIST)"

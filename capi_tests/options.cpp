@@ -1,4 +1,6 @@
 // An option is used, or else it is named.
+#include <fstream>
+
 #include "check.hpp"
 
 static std::string heard;
@@ -61,10 +63,62 @@ static void samples_come_through_a_callback() {
   RETHROWS(floats.transform("quantize", options));
 }
 
+static void results_go_where_the_host_says() {
+  Module module = Module::parse(R"(def @main(%x: Tensor[(n), float32], %c: bool) {
+    let %both = if (%c) { (%x + %x, exp(%x)) } else { (%x, concatenate((%x, %x))) };
+    (%both.1, negative(%both.0), %both.0, %both.0, sum(%x))
+  })");
+  for (bool reference : {false, true}) {
+    CompileOptions options;
+    options.reference = reference;
+    Executable executable(module, options);
+    for (bool condition : {true, false}) {
+      std::vector<Tensor> inputs = {pair(1, 2), Tensor(DType::boolean, {}, &condition)}, wanted = executable.run(inputs);
+      std::vector<Floats> results(wanted.size());
+      executable.run_allocating(inputs, [&](size_t index, DType dtype, const Shape& shape) {
+        CHECK(results[index].empty() && dtype == DType::float32 && shape == wanted[index].shape());
+        results[index].resize(wanted[index].size());
+        return results[index].data();
+      });
+      for (size_t index = 0; index < wanted.size(); index++) CHECK(results[index] == wanted[index].to_vector<float>());
+      RETHROWS(executable.run_allocating(inputs, throwing<void*>));
+      FAILS(argument, "is NULL", executable.run_allocating(inputs, [](auto&&...) { return nullptr; }));
+    }
+  }
+
+  // A branch writes its results in place, so the run needs no memory for them.
+  Executable branch(Module::parse(R"(def @main(%x: Tensor[(1000), float32], %c: bool) {
+    if (%c) { (exp(%x), %x + %x) } else { (%x, %x) }
+  })"));
+  bool yes = true;
+  Stats stats;
+  RunOptions options;
+  options.stats = &stats;
+  Floats memory(2000);
+  std::vector<Tensor> inputs = {Tensor(DType::float32, {1000}), Tensor(DType::boolean, {}, &yes)};
+  branch.run_allocating(inputs, [&](size_t index, auto&&...) { return &memory[1000 * index]; }, options);
+  CHECK(memory[999] == 1 && stats.allocated_bytes < 4000);
+  FAILS(argument, "overlap", branch.run_allocating(inputs, [&](auto&&...) { return memory.data(); }));
+}
+
+static void a_model_is_split_around_what_cannot_run() {
+  Module::parse(R"(def @main(%x: Tensor[(2), float32]) {
+    exp(onnx.opaque(negative(%x), op_type="Swirl", domain="acme", dtypes=["float32"], shapes=[[2]]))
+  })").save("swirl.onnx");
+  std::ifstream file("swirl.onnx", std::ios::binary);
+  OnnxSplit split(std::string(std::istreambuf_iterator<char>(file), {}), {{"x", pair(1, 2)}});
+  CHECK(split.parts.size() == 2 && split.parts[1].nodes == std::vector<size_t>{2});
+  CHECK(split.left.size() == 1 && split.left[0].node == 1 && split.left[0].lacks_operator);
+  CHECK(Executable(split.parts[0].module).run({})[0].to_vector<float>() == Floats{-1, -2});
+  FAILS(format, "", OnnxSplit("\x08"));
+}
+
 int main() {
   WarningHandler handler([](const std::string& message) { heard = message; });
   kernels_that_stand_in_for_nothing();
   options_of_another_optimizer();
   a_poll_stops_an_endless_run();
   samples_come_through_a_callback();
+  results_go_where_the_host_says();
+  a_model_is_split_around_what_cannot_run();
 }

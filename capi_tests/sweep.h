@@ -21,6 +21,7 @@ static struct {
   irpass_pipeline *pipeline;
   irpass_executable *executable;
   irpass_cache *cache;
+  irpass_onnx_split *onnx_split;
   irpass_trainer *trainer;
   irpass_cancel *cancel;
   irpass_builder *builder;
@@ -78,6 +79,8 @@ static void set_up(void) {
   irpass_module_free(good.module);
   good.module = parse("def @main(%x: Tensor[(1), float32]) { exp(%x) } def @other() { 1 }");
   foreign = irpass_function_expr(irpass_module_function(good.module, 1), 0);
+  // An empty graph in opset 21.
+  OK(irpass_onnx_split_new("\x08\x08\x3a\x00\x42\x02\x10\x15", 8, NULL, &good.onnx_split));
   OK(irpass_pipeline_parse("dce", &good.pipeline));
   OK(irpass_compile(good.module, NULL, &good.executable));
   OK(irpass_cancel_new(&good.cancel));

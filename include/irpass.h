@@ -108,6 +108,9 @@ typedef struct irpass_matches irpass_matches;
 // Global functions and data types, all typed. It never changes, and threads may share it.
 typedef struct irpass_module irpass_module;
 
+// The nodes of an ONNX model, as parts that irpass runs and the rest. Threads may share it.
+typedef struct irpass_onnx_split irpass_onnx_split;
+
 // Describes expressions; `docs/patterns.md` has the language. It never changes, and threads may share it. Each
 // constructor gives a pattern that the caller owns, and leaves the caller's own parts to be freed at any time. Names have
 // no `?`, `%` or `@`.
@@ -242,6 +245,31 @@ typedef struct irpass_file {
   const void *data;
   size_t size;
 } irpass_file;
+
+// Options for `irpass_onnx_split_new`.
+typedef struct irpass_onnx_split_options {
+  size_t size;
+  // Constants in the place of the inputs or initialisers with these very names.
+  const struct irpass_tensor_map *params;
+  const struct irpass_cancel *cancel;
+} irpass_onnx_split_options;
+
+// Nodes that irpass runs as one module. Only irpass makes one, and a later version may add fields.
+typedef struct irpass_onnx_part {
+  // Their positions in the main graph, in rising order.
+  const size_t *nodes;
+  size_t node_count;
+} irpass_onnx_part;
+
+// A node that is in no part. Only irpass makes one, and a later version may add fields.
+typedef struct irpass_onnx_left_node {
+  // Its position in the main graph.
+  size_t node;
+  // For people. It names the node.
+  const char *reason;
+  // Whether irpass lacks its operator or one in its subgraphs. If not, the cause is a type, a rank or an attribute.
+  bool lacks_operator;
+} irpass_onnx_left_node;
 
 // A value in a function: a parameter, a constant, a call. It is plain data, to copy and to compare field by field, and
 // every use checks that it belongs to the function or builder at hand. All zeros is no expression.
@@ -794,6 +822,19 @@ typedef struct irpass_run_options {
   // Where to put what the run cost, which the caller owns.
   struct irpass_stats **stats;
 } irpass_run_options;
+
+// A result that needs memory. Only irpass makes one, and a later version may add fields.
+typedef struct irpass_allocation {
+  // Its position among the outputs.
+  size_t index;
+  irpass_dtype dtype;
+  const int64_t *shape;
+  size_t rank;
+} irpass_allocation;
+
+// Sets `*data` to memory for a result, aligned to the size of an element. It may be an input's, but not another
+// result's, and nobody else may touch it until the run returns. It may stay NULL where there are no elements.
+typedef struct irpass_error *(*irpass_allocator)(void *user, const struct irpass_allocation *result, void **data);
 
 // Options for `irpass_plan_new`.
 typedef struct irpass_plan_options {
@@ -1803,6 +1844,31 @@ struct irpass_error *irpass_module_save(const struct irpass_module *module, cons
 // are whole, so a failure leaves every one as it was.
 struct irpass_error *irpass_save_files(const struct irpass_file *files, size_t count);
 
+// ==== Sharing an ONNX model with another runtime =====================================================================
+
+// Splits a model in memory, which is not needed after the call. The caller owns the result. No path leaves a part and
+// comes back to it, and a part needs only earlier ones. All that passes in and out of a part is a tensor of known rank, so
+// a node is left too where it reads an output of another left node for which the model declares none. So is one that
+// irpass could read only for some of the sizes that it may get.
+struct irpass_error *irpass_onnx_split_new(const void *data,
+                                           size_t size,
+                                           const struct irpass_onnx_split_options *options,
+                                           struct irpass_onnx_split **out);
+
+// Frees a split. The modules that were taken from it live on.
+void irpass_onnx_split_free(struct irpass_onnx_split *split);
+
+// One of the parts, or NULL past the last. Borrowed from the split.
+const struct irpass_onnx_part *irpass_onnx_split_part(const struct irpass_onnx_split *split, size_t index);
+
+// The module of a part, which the caller owns. Its parameters and outputs have the names of the model's values.
+struct irpass_error *irpass_onnx_split_module(const struct irpass_onnx_split *split,
+                                              size_t index,
+                                              struct irpass_module **out);
+
+// One of the nodes that are in no part, or NULL past the last. Borrowed from the split.
+const struct irpass_onnx_left_node *irpass_onnx_split_left_node(const struct irpass_onnx_split *split, size_t index);
+
 // ==== Functions and expressions ======================================================================================
 
 // The name, type, attributes and body of a module's function; NULL for one that is being built. Borrowed from it.
@@ -2441,6 +2507,15 @@ struct irpass_error *irpass_run_into(const struct irpass_executable *executable,
                                      size_t output_count,
                                      const struct irpass_run_options *options);
 
+// As `irpass_run_into`, for a caller that does not know the shapes of the results. `allocate` is asked once for each, in
+// any order, when its shape is known. After a failure some may not have been asked for.
+struct irpass_error *irpass_run_allocating(const struct irpass_executable *executable,
+                                           const struct irpass_tensor *const *inputs,
+                                           size_t input_count,
+                                           irpass_allocator allocate,
+                                           void *user,
+                                           const struct irpass_run_options *options);
+
 // Frees what a run reported.
 void irpass_stats_free(struct irpass_stats *stats);
 
@@ -2867,6 +2942,12 @@ struct irpass_api {
   void (*verdicts_free)(struct irpass_verdicts *verdicts);
   struct irpass_error *(*module_precompile)(const struct irpass_module *module, irpass_region_compiler compiler, void *user, struct irpass_module **out);
   struct irpass_error *(*register_loader)(const char *target, irpass_code_loader load, void *user, irpass_destructor destroy);
+  struct irpass_error *(*onnx_split_new)(const void *data, size_t size, const struct irpass_onnx_split_options *options, struct irpass_onnx_split **out);
+  void (*onnx_split_free)(struct irpass_onnx_split *split);
+  const struct irpass_onnx_part *(*onnx_split_part)(const struct irpass_onnx_split *split, size_t index);
+  struct irpass_error *(*onnx_split_module)(const struct irpass_onnx_split *split, size_t index, struct irpass_module **out);
+  const struct irpass_onnx_left_node *(*onnx_split_left_node)(const struct irpass_onnx_split *split, size_t index);
+  struct irpass_error *(*run_allocating)(const struct irpass_executable *executable, const struct irpass_tensor *const *inputs, size_t input_count, irpass_allocator allocate, void *user, const struct irpass_run_options *options);
 };
 
 // What a plugin defines, and `irpass_plugin_load` calls. The plugin reaches irpass through `api` alone and does not link

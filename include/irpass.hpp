@@ -19,6 +19,7 @@
 #include "irpass/expr.hpp"
 #include "irpass/extend.hpp"
 #include "irpass/module.hpp"
+#include "irpass/onnx_split.hpp"
 #include "irpass/origins.hpp"
 #include "irpass/pattern.hpp"
 #include "irpass/plan.hpp"

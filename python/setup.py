@@ -1,4 +1,4 @@
-"""Bundles the library and its header. Cargo builds the library, unless IRPASS_LIBRARY names one."""
+"""Bundles the library, its header and the provider. `make` builds them, unless IRPASS_LIBRARY names a library."""
 
 import os
 import re
@@ -15,14 +15,17 @@ HERE = Path(__file__).resolve().parent
 BUNDLED = "library"
 ROOT = HERE / BUNDLED if (HERE / BUNDLED).is_dir() else HERE.parent
 # Cargo wants every test and member that the manifest names.
-SOURCES = ["Cargo.toml", "Cargo.lock", "build.rs", "LICENSE", "include", "src", "tests", "tools/abi"]
+SOURCES = [
+    "Cargo.toml", "Cargo.lock", "Makefile", "build.rs", "LICENSE", "include", "provider", "src", "tests", "tools/abi",
+]  # fmt: skip
+PROVIDER = "libirpass_onnxruntime.so"
 
 
 def library() -> Path:
     if given := os.environ.get("IRPASS_LIBRARY"):
         return Path(given)
     target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-    subprocess.run(["cargo", "build", "--locked", "--release", "--lib", "--target-dir", target], cwd=ROOT, check=True)
+    subprocess.run(["make", "libraries", "PROFILE=release", "PREBUILT="], cwd=ROOT, check=True)
     return target / "release" / "libirpass.so"
 
 
@@ -30,7 +33,11 @@ class BuildWithLibrary(build_py):
     def run(self) -> None:
         super().run()
         package = Path(self.get_package_dir("irpass") if self.editable_mode else f"{self.build_lib}/irpass")
-        shutil.copyfile(library(), package / "libirpass.so")
+        built = library()
+        shutil.copyfile(built, package / "libirpass.so")
+        (package / PROVIDER).unlink(missing_ok=True)
+        if built.with_name(PROVIDER).exists():
+            shutil.copyfile(built.with_name(PROVIDER), package / PROVIDER)
         shutil.copyfile(ROOT / "include" / "irpass.h", package / "irpass.h")
 
 
@@ -41,7 +48,7 @@ class SourcesWithLibrary(sdist):
         bundled.mkdir()
         for name in SOURCES:
             if (ROOT / name).is_dir():
-                shutil.copytree(ROOT / name, bundled / name)
+                shutil.copytree(ROOT / name, bundled / name, ignore=shutil.ignore_patterns("target"))
             else:
                 shutil.copyfile(ROOT / name, bundled / name)
 

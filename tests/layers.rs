@@ -68,10 +68,12 @@ fn the_evaluator_names_no_kernel() {
 #[test]
 fn the_table_of_dependencies_is_that_of_the_manifests() {
     let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
-    let output = Command::new(env!("CARGO")).args(arguments).current_dir(root()).output().unwrap();
-    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let workspaces = [".", "provider"].map(|folder| -> serde_json::Value {
+        let output = Command::new(env!("CARGO")).args(arguments).current_dir(root().join(folder)).output().unwrap();
+        serde_json::from_slice(&output.stdout).unwrap()
+    });
     let mut declared = BTreeSet::new();
-    for package in metadata["packages"].as_array().unwrap() {
+    for package in workspaces.iter().flat_map(|metadata| metadata["packages"].as_array().unwrap()) {
         for dependency in package["dependencies"].as_array().unwrap().iter().filter(|own| own["path"].is_null()) {
             let kind = dependency["kind"].as_str().map(|kind| format!(" ({kind})")).unwrap_or_default();
             let [name, user] = [dependency, package].map(|named| named["name"].as_str().unwrap());

@@ -60,6 +60,9 @@ struct CompiledRegion {
 // Makes the kernel that runs a region's code. What the kernel captures lasts as long as the executable.
 using Loader = std::function<Kernel(const CompiledRegion&)>;
 
+// Gives the memory for the result at a position, as `irpass_allocator` does.
+using Allocator = std::function<void*(size_t index, DType dtype, const Shape& shape)>;
+
 // The fields are those of `irpass_compile_options`.
 struct CompileOptions {
   std::string entry = "main";
@@ -278,6 +281,17 @@ class Executable : public detail::Handle<irpass_executable> {
                 const RunOptions& options = {}) const {
     detail::run_with(options, api().run_into, raw(), detail::raws(tensors).data(), tensors.size(),
                      detail::raws(results).data(), results.size());
+  }
+  // Likewise, where the shapes of the results are not known beforehand.
+  void run_allocating(const std::vector<Tensor>& tensors, Allocator allocate, const RunOptions& options = {}) const {
+    auto call = [](void* user, const irpass_allocation* result, void** data) {
+      return guard([&] {
+        Shape shape(result->shape, result->shape + result->rank);
+        *data = (*static_cast<Allocator*>(user))(result->index, DType(result->dtype), shape);
+      });
+    };
+    detail::run_with(options, api().run_allocating, raw(), detail::raws(tensors).data(), tensors.size(), +call,
+                     &allocate);
   }
 };
 

@@ -19,6 +19,8 @@ def test_the_source_distribution_stands_alone(tmp_path: Path) -> None:
     subprocess.run(["tar", "-xf", f"irpass-{irpass.__version__}.tar.gz"], cwd=tmp_path, check=True)
     unpacked = tmp_path / f"irpass-{irpass.__version__}"
     subprocess.run(["cargo", "tree", "--locked", "--quiet"], cwd=unpacked / "library", check=True)
+    subprocess.run(["make", "--dry-run", "libraries"], cwd=unpacked / "library", check=True)
     build("wheel", unpacked)
     with zipfile.ZipFile(next(tmp_path.glob("*-abi3-*.whl"))) as wheel:
-        assert {"irpass/libirpass.so", "irpass/irpass.h", "irpass/_boundary.abi3.so"} <= set(wheel.namelist())
+        wanted = ["libirpass.so", "libirpass_onnxruntime.so", "irpass.h", "_boundary.abi3.so"]
+        assert {f"irpass/{name}" for name in wanted} <= set(wheel.namelist())

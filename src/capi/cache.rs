@@ -2,11 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use smallvec::SmallVec;
-
 use super::boundary::{Array, Lent, Options, Out, Own, Owned, Ref, Status, Text, free, guard, or_default, required};
 use super::executable::{Engine, irpass_executable, irpass_port};
-use super::run::irpass_run_options;
+use super::run::{irpass_run_options, run_for_results};
 use super::tensor::irpass_tensor;
 use crate::exec::{Cache, Executable};
 use crate::support::{Result, bail, count, ensure};
@@ -77,24 +75,16 @@ pub unsafe extern "C" fn irpass_cache_run(
     cache: Option<&irpass_cache>,
     inputs: Array<Ref<irpass_tensor>>,
     input_count: usize,
-    mut outputs: Out<Own<irpass_tensor>>,
+    outputs: Out<Own<irpass_tensor>>,
     output_count: usize,
     options: Options<irpass_run_options>,
 ) -> Status {
-    guard(|| {
-        // The two arrays may be one.
-        let inputs = inputs.get(input_count, "inputs").map(SmallVec::<[_; 16]>::from_slice);
-        let outputs = outputs.cleared(output_count, "outputs")?;
-        let (options, cache, inputs) = (irpass_run_options::read(options)?, required(cache, "cache")?, inputs?);
-        let inputs = Ref::all(&inputs, "inputs")?;
+    run_for_results((inputs, input_count), (outputs, output_count), options, |inputs, options| {
+        let cache = required(cache, "cache")?;
         let (takes, gives) = (cache.inputs.len(), cache.outputs.len());
         ensure!(input_count == takes, Argument, "the cache leaves {}, not {input_count}", count(takes, "input"));
         ensure!(output_count == gives, Argument, "the cache leaves {}, not {output_count}", count(gives, "output"));
-        options.report(|options| {
-            let (results, report) = cache.executable.run_appending(inputs, &mut *cache.lock()?, options)?;
-            outputs.iter_mut().zip(results).for_each(|(output, result)| *output = Own::new(result));
-            Ok(report)
-        })
+        options.report(|options| cache.executable.run_appending(inputs, &mut *cache.lock()?, options))
     })
 }
 

@@ -33,6 +33,8 @@ pub mod module_io;
 
 pub mod saving;
 
+pub mod onnx_split;
+
 pub mod function;
 
 pub mod node;

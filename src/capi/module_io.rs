@@ -137,6 +137,7 @@ impl irpass_load_options<'_> {
                     shapes: &shapes,
                     inputs: self.inputs.map_or(&[], |inputs| &inputs.tensors),
                     weights_as_params: !self.weights.is_null(),
+                    is_strict: false,
                 };
                 let imported = match source {
                     // A pipe cannot be read twice.

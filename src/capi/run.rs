@@ -1,17 +1,19 @@
 //! Running
 
+use std::ffi::c_void;
+use std::ptr;
+
 use smallvec::SmallVec;
 
-use super::boundary::{
-    Array, Lent, Options, Out, Own, Owned, Ref, Status, Store, Text, Written, free, guard, required, view,
-};
+use super::boundary::{Array, Lent, Options, Out, Own, Owned, Ref, Status, Store, Text, UserData, Written};
+use super::boundary::{as_host, free, guard, outcome, required, view};
 use super::cancel::irpass_cancel;
 use super::executable::{Engine, irpass_executable};
 use super::origins::irpass_origin;
-use super::tensor::{irpass_tensor, make_writable};
-use crate::exec::{ProfileRow, Report, RunOptions, reference, store};
+use super::tensor::{Lease, dtype_code, irpass_dtype, irpass_tensor, lend_shape, make_writable};
+use crate::exec::{Allocate, ProfileRow, Report, RunOptions, reference, store};
 use crate::support::{Result, count, ensure};
-use crate::tensor::{Destination, Meter, Tensor};
+use crate::tensor::{DType, Destination, Meter, Tensor};
 
 /// What one kind of step cost in a run. Only irpass makes one, and a later version may add fields.
 #[repr(C)]
@@ -89,41 +91,49 @@ impl irpass_run_options<'_> {
         options.read().inspect(|options| options.stats.set(None))
     }
 
-    /// Checks the arguments of a run, and reports its cost.
+    /// Gives what `run` does, and reports its cost.
     #[inline]
-    fn around(
-        &self,
-        executable: Option<&irpass_executable>,
-        inputs: &[Ref<irpass_tensor>],
-        output_count: usize,
-        run: impl FnOnce(&Engine, &[Tensor], &RunOptions) -> Result<Report>,
-    ) -> Result<()> {
-        let executable = required(executable, "executable")?;
-        let (takes, gives) = (executable.inputs.len(), executable.outputs.len());
-        ensure!(
-            inputs.len() == takes,
-            Argument,
-            "the executable takes {}, not {}",
-            count(takes, "input"),
-            inputs.len()
-        );
-        ensure!(output_count == gives, Argument, "the executable gives {}, not {output_count}", count(gives, "output"));
-        self.report(|options| run(&executable.engine, Ref::all(inputs, "inputs")?, options))
-    }
-
-    #[inline]
-    pub(super) fn report(&self, run: impl FnOnce(&RunOptions) -> Result<Report>) -> Result<()> {
+    pub(super) fn report<T>(&self, run: impl FnOnce(&RunOptions) -> Result<(T, Report)>) -> Result<T> {
         let options = RunOptions {
             memory_limit: (self.memory_limit > 0).then_some(self.memory_limit),
             cancel: self.cancel.map(|cancel| cancel.0.clone()),
             profile: self.profile,
         };
-        let report = run(&options)?;
+        let (results, report) = run(&options)?;
         if !self.stats.is_null() {
             self.stats.set(Some(Box::new(irpass_stats::lend(report))));
         }
-        Ok(())
+        Ok(results)
     }
+}
+
+/// The body of an entry point that fills `outputs` with the new tensors that `run` gives, or else with NULL.
+#[inline]
+pub(super) unsafe fn run_for_results(
+    (inputs, input_count): (Array<Ref<irpass_tensor>>, usize),
+    (mut outputs, output_count): (Out<Own<irpass_tensor>>, usize),
+    options: Options<irpass_run_options>,
+    run: impl FnOnce(&[Tensor], &irpass_run_options) -> Result<Vec<Tensor>>,
+) -> Status {
+    guard(|| {
+        // The two arrays may be one.
+        let inputs = inputs.get(input_count, "inputs").map(SmallVec::<[_; 16]>::from_slice);
+        let (outputs, options) = (outputs.cleared(output_count, "outputs")?, irpass_run_options::read(options)?);
+        let results = run(Ref::all(&inputs?, "inputs")?, &options)?;
+        outputs.iter_mut().zip(results).for_each(|(output, result)| *output = Own::new(result));
+        Ok(())
+    })
+}
+
+/// Checks how many tensors a run is given, and has places for.
+#[inline]
+fn engine_for(executable: Option<&irpass_executable>, inputs: usize, outputs: Option<usize>) -> Result<&Engine> {
+    let executable = required(executable, "executable")?;
+    let (takes, gives) = (executable.inputs.len(), executable.outputs.len());
+    let outputs = outputs.unwrap_or(gives);
+    ensure!(inputs == takes, Argument, "the executable takes {}, not {inputs}", count(takes, "input"));
+    ensure!(outputs == gives, Argument, "the executable gives {}, not {outputs}", count(gives, "output"));
+    Ok(&executable.engine)
 }
 
 impl Engine {
@@ -148,6 +158,17 @@ impl Engine {
         let (results, report) = self.run(inputs, options)?;
         store(&results, outputs).map(|()| report)
     }
+
+    fn run_allocating(&self, inputs: &[Tensor], allocate: Allocate, options: &RunOptions) -> Result<Report> {
+        if let Engine::Tuned(executable) = self {
+            return executable.run_allocating(inputs, allocate, options);
+        }
+        let (results, report) = self.run(inputs, options)?;
+        for (index, result) in results.iter().enumerate() {
+            allocate(index, result.dtype(), result.shape())?.store(result.bytes());
+        }
+        Ok(report)
+    }
 }
 
 /// The caller's tensors, for a run to write.
@@ -171,19 +192,13 @@ pub unsafe extern "C" fn irpass_run(
     executable: Option<&irpass_executable>,
     inputs: Array<Ref<irpass_tensor>>,
     input_count: usize,
-    mut outputs: Out<Own<irpass_tensor>>,
+    outputs: Out<Own<irpass_tensor>>,
     output_count: usize,
     options: Options<irpass_run_options>,
 ) -> Status {
-    guard(|| {
-        // The two arrays may be one.
-        let inputs = inputs.get(input_count, "inputs").map(SmallVec::<[_; 16]>::from_slice);
-        let outputs = outputs.cleared(output_count, "outputs")?;
-        irpass_run_options::read(options)?.around(executable, &inputs?, output_count, |engine, inputs, options| {
-            let (results, report) = engine.run(inputs, options)?;
-            outputs.iter_mut().zip(results).for_each(|(output, result)| *output = Own::new(result));
-            Ok(report)
-        })
+    run_for_results((inputs, input_count), (outputs, output_count), options, |inputs, options| {
+        let engine = engine_for(executable, inputs.len(), Some(output_count))?;
+        options.report(|options| engine.run(inputs, options))
     })
 }
 
@@ -202,10 +217,55 @@ pub unsafe extern "C" fn irpass_run_into(
     guard(|| {
         let options = irpass_run_options::read(options)?;
         let (inputs, outputs) = (inputs.get(input_count, "inputs")?, outputs.get(output_count, "outputs")?);
-        options.around(executable, inputs, output_count, |engine, inputs, options| {
-            // SAFETY: the header asks that nobody else touches the outputs.
-            engine.run_into(inputs, &unsafe { destinations(Ref::all(outputs, "outputs")?) }?, options)
-        })
+        let (engine, inputs) = (engine_for(executable, input_count, Some(output_count))?, Ref::all(inputs, "inputs")?);
+        // SAFETY: the header asks that nobody else touches the outputs.
+        let outputs = unsafe { destinations(Ref::all(outputs, "outputs")?) }?;
+        options.report(|options| Ok(((), engine.run_into(inputs, &outputs, options)?)))
+    })
+}
+
+/// A result that needs memory. Only irpass makes one, and a later version may add fields.
+#[repr(C)]
+pub struct irpass_allocation<'a> {
+    /// Its position among the outputs.
+    pub index: usize,
+    pub dtype: irpass_dtype,
+    pub shape: Array<'a, i64>,
+    pub rank: usize,
+}
+
+/// Sets `*data` to memory for a result, aligned to the size of an element. It may be an input's, but not another
+/// result's, and nobody else may touch it until the run returns. It may stay NULL where there are no elements.
+pub type irpass_allocator =
+    Option<extern "C" fn(user: *mut c_void, result: &irpass_allocation, data: Out<*mut c_void>) -> Status>;
+
+/// As `irpass_run_into`, for a caller that does not know the shapes of the results. `allocate` is asked once for each, in
+/// any order, when its shape is known. After a failure some may not have been asked for.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn irpass_run_allocating(
+    executable: Option<&irpass_executable>,
+    inputs: Array<Ref<irpass_tensor>>,
+    input_count: usize,
+    allocate: irpass_allocator,
+    user: *mut c_void,
+    options: Options<irpass_run_options>,
+) -> Status {
+    guard(|| {
+        let (options, allocate) = (irpass_run_options::read(options)?, required(allocate, "allocate")?);
+        let inputs = Ref::all(inputs.get(input_count, "inputs")?, "inputs")?;
+        let engine = engine_for(executable, input_count, None)?;
+        let place = |index: usize, dtype: DType, shape: &[usize]| {
+            let mut data = ptr::null_mut();
+            let result =
+                irpass_allocation { index, dtype: dtype_code(dtype), shape: lend_shape(shape), rank: shape.len() };
+            outcome(as_host(|| allocate(user, &result, Out::from(&mut data))))?;
+            let lease =
+                Lease { _owner: UserData::new(ptr::null_mut(), None), read_only: false, outlasts_modules: false };
+            // SAFETY: the header asks for that memory, and no tensor over it outlasts the run.
+            let placed = unsafe { lease.tensor(dtype, shape, data).map(|tensor| Destination::new(tensor)) };
+            placed.map_err(|error| error.context(format_args!("the memory for output {index}")))
+        };
+        options.report(|options| Ok(((), engine.run_allocating(inputs, &place, options)?)))
     })
 }
 

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 #[repr(C)]
 pub struct Table {
     version: u64,
-    functions: [*const c_void; 246],
+    functions: [*const c_void; 252],
 }
 
 // SAFETY: the pointers lead to code.
@@ -260,5 +260,11 @@ pub static TABLE: Table = Table {
         super::rule_check::irpass_verdicts_free as _,
         super::precompiling::irpass_module_precompile as _,
         super::precompiling::irpass_register_loader as _,
+        super::onnx_split::irpass_onnx_split_new as _,
+        super::onnx_split::irpass_onnx_split_free as _,
+        super::onnx_split::irpass_onnx_split_part as _,
+        super::onnx_split::irpass_onnx_split_module as _,
+        super::onnx_split::irpass_onnx_split_left_node as _,
+        super::run::irpass_run_allocating as _,
     ],
 };

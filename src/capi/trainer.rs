@@ -13,7 +13,7 @@ use super::cancel::irpass_cancel;
 use super::executable::{Compilation, irpass_compile_options, irpass_executable, irpass_port};
 use super::inputs::name_inputs;
 use super::module::irpass_module;
-use super::run::{destinations, irpass_run_options};
+use super::run::{destinations, irpass_run_options, run_for_results};
 use super::tensor::{as_constants, irpass_tensor, make_writable};
 use super::tensor_map::irpass_tensor_map;
 use super::trainer_options::irpass_trainer_options;
@@ -204,14 +204,9 @@ impl irpass_trainer {
         let evaluation = self.evaluation.get_or_try_init(compile)?;
         let gives = evaluation.outputs.len();
         ensure!(output_count == gives, Argument, "an evaluation gives {}, not {output_count}", count(gives, "output"));
-        let (mut inputs, mut results) = (inputs[..evaluation.inputs.len()].to_vec(), Vec::new());
+        let mut inputs = inputs[..evaluation.inputs.len()].to_vec();
         self.data.iter().zip(data).for_each(|(&at, tensor)| inputs[at] = tensor.clone());
-        options.report(|options| {
-            let (given, report) = evaluation.engine.run(&inputs, options)?;
-            results = given;
-            Ok(report)
-        })?;
-        Ok(results)
+        options.report(|options| evaluation.engine.run(&inputs, options))
     }
 
     fn arguments(&self) -> Result<MutexGuard<'_, (Vec<Tensor>, Vec<Destination>)>> {
@@ -254,7 +249,7 @@ impl irpass_trainer {
         self.learning_rate.store(&rate.to_ne_bytes());
         self.data.iter().zip(data).for_each(|(&at, tensor)| inputs[at] = tensor.clone());
         outputs[self.results.clone()].clone_from_slice(results);
-        let done = options.report(|options| self.step.engine.run_into(inputs, outputs, options));
+        let done = options.report(|options| Ok(((), self.step.engine.run_into(inputs, outputs, options)?)));
         self.data.iter().for_each(|&at| inputs[at] = self.learning_rate.tensor().clone());
         outputs[self.results.clone()].fill(self.learning_rate.clone());
         done.map(|()| outputs[0].tensor().view().get_f64(0))
@@ -385,17 +380,12 @@ pub unsafe extern "C" fn irpass_trainer_evaluate(
     trainer: Mut<irpass_trainer>,
     inputs: Array<Ref<irpass_tensor>>,
     input_count: usize,
-    mut outputs: Out<Own<irpass_tensor>>,
+    outputs: Out<Own<irpass_tensor>>,
     output_count: usize,
     options: Options<irpass_run_options>,
 ) -> Status {
-    guard(|| {
-        // The two arrays may be one.
-        let inputs = inputs.get(input_count, "inputs").map(<[_]>::to_vec);
-        let (outputs, options) = (outputs.cleared(output_count, "outputs")?, irpass_run_options::read(options)?);
-        let results = required(trainer, "trainer")?.evaluate(Ref::all(&inputs?, "inputs")?, output_count, &options)?;
-        outputs.iter_mut().zip(results).for_each(|(output, result)| *output = Own::new(result));
-        Ok(())
+    run_for_results((inputs, input_count), (outputs, output_count), options, |inputs, options| {
+        required(trainer, "trainer")?.evaluate(inputs, output_count, options)
     })
 }
 

@@ -17,7 +17,10 @@ use crate::ir::{Module, Sizes};
 use crate::ops;
 use crate::support::{Cancel, ErrorCode, Result, bail, ensure, error};
 use crate::support::{watching, with_scratch_limit};
-use crate::tensor::{Destination, Tensor};
+use crate::tensor::{DType, Destination, Tensor};
+
+/// Gives the memory for the result at a position, once its data type and its shape are known.
+pub type Allocate<'a> = &'a dyn Fn(usize, DType, &[usize]) -> Result<Destination>;
 
 /// Any number of threads may run one at once.
 pub struct Executable {
@@ -81,6 +84,16 @@ impl Executable {
         let done = self.in_session(inputs, sizes, options, |inputs, session| match &self.form {
             Form::Straight(straight) => straight.run_into(inputs, outputs, session),
             Form::Program(program) => store(&machine::run(program, inputs, session)?, outputs),
+        });
+        done.map(|((), report)| report)
+    }
+
+    /// As [`Self::run_into`], with outputs that are asked for one by one.
+    pub fn run_allocating(&self, inputs: &[Tensor], allocate: Allocate, options: &RunOptions) -> Result<Report> {
+        let sizes = self.admission.sizes(inputs.iter().map(Tensor::view))?;
+        let done = self.in_session(inputs, sizes, options, |inputs, session| match &self.form {
+            Form::Straight(straight) => straight.run_allocating(inputs, allocate, session),
+            Form::Program(program) => machine::run_allocating(program, inputs, allocate, session),
         });
         done.map(|((), report)| report)
     }

@@ -27,7 +27,7 @@ mod value;
 mod workspace;
 
 pub use cache::Cache;
-pub use executable::Executable;
+pub use executable::{Allocate, Executable};
 pub use inspect::{listing, peak_bytes, portable_peak_bytes};
 pub use kernel::HostKernel;
 pub use keys::RunKeys;

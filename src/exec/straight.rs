@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::Cache;
 use super::plan::{Argument, Block, Plan, PlanCache};
 use super::workspace::{Session, Workspace};
+use super::{Allocate, Cache};
 use crate::ir::Ty;
 use crate::support::{Result, count, ensure, error, take_from_scratch_limit};
 use crate::tensor::{DType, Destination, Tensor, TensorView};
 
 /// Until a result is written its memory may hold other values, whose elements may be wider.
-const MIN_ALIGNMENT: usize = 8;
+pub const MIN_ALIGNMENT: usize = 8;
 
 /// Staged results start on cache lines.
 const STAGE_ALIGNMENT: usize = 64;
@@ -67,10 +67,21 @@ impl Straight {
         Ok(results)
     }
 
-    /// An output that is an input too is staged behind the arena, and stored once nothing can fail any more.
     pub fn run_into(&self, inputs: &[Tensor], outputs: &[Destination], session: &mut Session) -> Result<()> {
         let plan = self.plan(&self.plans, inputs.iter().map(Tensor::view), session)?;
         check_types(outputs, plan.results.iter().map(|(dtype, shape)| (*dtype, &shape[..])))?;
+        self.write(&plan, inputs, outputs, session)
+    }
+
+    pub fn run_allocating(&self, inputs: &[Tensor], allocate: Allocate, session: &mut Session) -> Result<()> {
+        let plan = self.plan(&self.plans, inputs.iter().map(Tensor::view), session)?;
+        let outputs = plan.results.iter().enumerate().map(|(at, (dtype, shape))| allocate(at, *dtype, shape));
+        self.write(&plan, inputs, &outputs.collect::<Result<Vec<_>>>()?, session)
+    }
+
+    /// An output that is an input too is staged behind the arena, and stored once nothing can fail any more.
+    #[inline]
+    fn write(&self, plan: &Plan, inputs: &[Tensor], outputs: &[Destination], session: &mut Session) -> Result<()> {
         let Workspace { arena, buffers, addresses, .. } = &mut *session.workspace;
         check_apart(outputs, addresses)?;
         let read = Addresses::of(inputs.iter(), addresses);
@@ -141,7 +152,7 @@ fn check_types<'a>(
     Ok(())
 }
 
-fn check_apart(outputs: &[Destination], room: &mut Vec<Range<usize>>) -> Result<()> {
+pub fn check_apart(outputs: &[Destination], room: &mut Vec<Range<usize>>) -> Result<()> {
     let written = Addresses::of(outputs.iter().map(Destination::tensor), room);
     ensure!(!written.overlap_each_other, Argument, "two outputs overlap");
     Ok(())

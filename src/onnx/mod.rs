@@ -14,6 +14,7 @@ pub use export::{MAX_FILE_SIZE, save, write};
 pub use fused::FUSED;
 #[cfg(test)]
 pub use import::operators::all as importable;
+pub use import::split::{Left, Part, split};
 pub use import::{ImportOptions, import, load};
 pub use opset::check_opset;
 pub use proto::read_tensor_file;

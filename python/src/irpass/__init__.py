@@ -12,8 +12,10 @@ from ._kernel import Backend, Kernel, Loader, register_loader
 from ._module import Module, PassEvent, Visit, save_files
 from ._native import Cancel, Error, IrpassWarning
 from ._offloading import OffloadPolicy, OffloadRegion
+from ._onnx_split import OnnxLeftNode, OnnxPart, OnnxSplit
 from ._origins import Metadata, Origin
 from ._plan import Plan, PlanBuffer, PlanStep
+from ._provider import onnxruntime_provider_path
 from ._rule_check import Verdict, check_rules
 from ._rules import Rules
 from ._run import Executable, ProfileRow, Stats
@@ -27,9 +29,9 @@ __version__ = _native.decode(_native.api.version())
 __all__ = [
     "AttrInfo", "Backend", "Backward", "Builder", "Cache", "Cancel", "Case", "Comparison", "DataType", "Difference",
     "Error", "Executable", "Expr", "Function", "IrpassWarning", "Kernel", "Loader", "Match", "Metadata", "Module",
-    "OffloadPolicy", "OffloadRegion", "OpInfo", "Origin", "PassEvent", "PassInfo", "Pattern", "Plan", "PlanBuffer",
-    "PlanStep", "ProfileRow", "Region", "Rules", "Stats", "Tensor", "TensorLike", "Trainer", "Type", "Verdict", "Visit",
-    "WeightGroup", "check_rules", "load_plugin", "load_tensors", "op", "ops", "passes", "pattern", "read_tensors",
-    "register_gradient", "register_loader", "register_op", "register_pass", "save_files", "save_tensors",
-    "unregister_gradient",
+    "OffloadPolicy", "OffloadRegion", "OnnxLeftNode", "OnnxPart", "OnnxSplit", "OpInfo", "Origin", "PassEvent",
+    "PassInfo", "Pattern", "Plan", "PlanBuffer", "PlanStep", "ProfileRow", "Region", "Rules", "Stats", "Tensor",
+    "TensorLike", "Trainer", "Type", "Verdict", "Visit", "WeightGroup", "check_rules", "load_plugin", "load_tensors",
+    "onnxruntime_provider_path", "op", "ops", "passes", "pattern", "read_tensors", "register_gradient",
+    "register_loader", "register_op", "register_pass", "save_files", "save_tensors", "unregister_gradient",
 ]  # fmt: skip

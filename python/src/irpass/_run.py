@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,6 +81,22 @@ def run_for(count: int, function: Any, runner: Handle, inputs: tuple[Any, int], 
     return owned
 
 
+#: Takes the position of a result, its shape and its data type, and gives a tensor for the run to write.
+Allocator = Callable[[int, tuple[int, ...], str], TensorLike]
+
+
+@native.callback(types.allocator)
+def _call_allocator(state: tuple[Allocator, dict[int, Tensor]], result: Any, data: Any) -> None:
+    (allocate, given), raw = state, result.contents
+    index, wanted = raw.index, (tuple(raw.shape[: raw.rank]), decode(api.dtype_name(raw.dtype)))
+    tensor = given[index] = as_tensor(allocate(index, *wanted), in_place=True)
+    if (tensor.shape, tensor.dtype) != wanted:
+        raise Error(f"output {index} must be {wanted}, not {(tensor.shape, tensor.dtype)}")
+    if api.tensor_is_frozen(tensor):
+        raise Error(f"output {index} is read-only")
+    data[0] = api.tensor_data(tensor)
+
+
 class Executable(Handle):
     """A function that is ready to run. Threads may share it, and a run does not hold the interpreter's lock."""
 
@@ -142,6 +158,22 @@ class Executable(Handle):
         destinations = [as_tensor(tensor, in_place=True) for tensor in into]
         api.run_into(self, *inputs, *handles(destinations), options)
         return destinations
+
+    def run_allocating(
+        self,
+        allocate: Allocator,
+        args: Sequence[TensorLike] = (),
+        named: Mapping[str, TensorLike] | None = None,
+        *,
+        memory_limit: int = 0,
+        cancel: Cancel | None = None,
+    ) -> list[Tensor]:
+        """Writes into the tensors that `allocate` gives once the shape of each result is known, and gives those."""
+        given: dict[int, Tensor] = {}
+        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        with native.kept((allocate, given)) as user:
+            api.run_allocating(self, *arguments(self.inputs, args, named or {}), _call_allocator, user, options)
+        return [given[index] for index in range(len(given))]
 
     def profile(self, /, *args: TensorLike, **named: TensorLike) -> Stats:
         """Runs once, and gives what that cost."""

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::placing::Placing;
 use super::{Arg, Instruction, Program};
 use crate::exec::Profile;
 use crate::exec::plan::{Argument, Plan};
@@ -84,13 +87,15 @@ impl<'a, 's> Blocks<'a, 's> {
         self.storage.give_back(value);
     }
 
-    /// Carries out `instruction`, which runs the block with this number.
+    /// Carries out `instruction`, which runs the block with this number. `placed` has the positions of those of its
+    /// results that are the run's.
     pub fn run(
         &mut self,
         number: usize,
         instruction: &Instruction,
         registers: &mut [Value],
         may_repeat: bool,
+        mut placed: Option<(&mut Placing, FxHashMap<usize, usize>)>,
     ) -> Result<()> {
         let ((block, plans), history) = (&self.program.blocks[number], &mut self.histories[number]);
         let input = |arg: &Arg| &registers[arg.register().expect("a block is given only variables") as usize];
@@ -106,8 +111,17 @@ impl<'a, 's> Blocks<'a, 's> {
         }
 
         let (own, invariant) = plan.results.split_at(block.outputs.len());
-        for (dtype, shape) in own {
-            self.results.push(self.storage.take(*dtype, shape)?);
+        let mut destinations = Vec::new();
+        for (result, (dtype, shape)) in own.iter().enumerate() {
+            if let Some((placing, positions)) = &mut placed
+                && let Some(&position) = positions.get(&result).filter(|_| !shape.is_empty())
+                && let Some(destination) = placing.place(position, *dtype, shape)?
+            {
+                self.results.push(Value::Tensor(destination.tensor().clone()));
+                destinations.push((result, destination));
+            } else {
+                self.results.push(self.storage.take(*dtype, shape)?);
+            }
         }
         history.kept.take_if(|(maker, _)| !Arc::ptr_eq(maker, &plan));
         let resumed = history.kept.is_some();
@@ -119,7 +133,13 @@ impl<'a, 's> Blocks<'a, 's> {
 
         let mut buffers = self.session.workspace.buffers.begin();
         inputs.for_each(|input| buffers.add(view(input).bytes));
-        self.results.iter_mut().for_each(|result| buffers.add_mut(bytes_mut(result)));
+        let mut destinations = destinations.iter().peekable();
+        for (result, value) in self.results.iter_mut().enumerate() {
+            match destinations.next_if(|(placed, _)| *placed == result) {
+                Some((_, destination)) => buffers.add_destination(destination),
+                None => buffers.add_mut(bytes_mut(value)),
+            }
+        }
         for kept in history.kept.iter_mut().flat_map(|(_, kept)| kept) {
             if resumed { buffers.add(view(kept).bytes) } else { buffers.add_mut(bytes_mut(kept)) }
         }

@@ -10,6 +10,7 @@ mod draft;
 mod functions;
 mod host;
 mod passing;
+mod placing;
 mod registers;
 mod run;
 mod scalar;
@@ -19,7 +20,7 @@ use smallvec::SmallVec;
 
 pub use compile::{Compilation, compile};
 pub use host::check_kernel_names;
-pub use run::run;
+pub use run::{run, run_allocating};
 
 use super::plan::{Block, Check, Origin, PlanCache};
 use crate::ir::MatchPattern;

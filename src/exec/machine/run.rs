@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::blocks::Blocks;
+use super::placing::{Placing, positions};
 use super::{Action, Arg, Code, Instruction, NOWHERE, Program, Register, scalar};
-use crate::exec::ProfileRow;
 use crate::exec::plan::sizes_of;
 use crate::exec::value::{Overhead, References, Tag, Value};
 use crate::exec::workspace::Session;
+use crate::exec::{Allocate, ProfileRow};
 use crate::ir::Sizes;
 use crate::ops;
 use crate::support::limits::MAX_CALL_DEPTH;
@@ -17,12 +18,8 @@ use crate::tensor::{Meter, Tensor};
 
 /// The flattened results of `program`. Nothing else shares their storage.
 pub fn run(program: &Program, inputs: &[Tensor], session: &mut Session) -> Result<Vec<Tensor>> {
-    let (meter, cancel) = (Meter::new(session.memory_limit), session.runner.cancel);
-    let (stack, callers, references) = Default::default();
-    let values = inputs.iter().cloned().map(value_of).collect();
-    let blocks = Blocks::new(program, session, &meter);
-    let results = Machine { program, blocks, meter: &meter, stack, callers, values, references }.run(cancel)?;
-
+    let meter = Meter::new(session.memory_limit);
+    let results = results_of(program, inputs, None, session, &meter)?;
     let own = |mut result: Tensor| {
         if result.view_mut().is_some() {
             return Ok(result);
@@ -34,6 +31,27 @@ pub fn run(program: &Program, inputs: &[Tensor], session: &mut Session) -> Resul
     let results = results.into_iter().map(own).collect::<Result<_>>()?;
     (session.peak_bytes, session.allocated_bytes) = (meter.peak_bytes(), meter.allocated_bytes());
     Ok(results)
+}
+
+/// As [`run`], into the host's memory.
+pub fn run_allocating(program: &Program, inputs: &[Tensor], allocate: Allocate, session: &mut Session) -> Result<()> {
+    let (meter, mut placing) = (Meter::new(session.memory_limit), Placing::new(allocate, inputs));
+    let results = results_of(program, inputs, Some(&mut placing), session, &meter)?;
+    (session.peak_bytes, session.allocated_bytes) = (meter.peak_bytes(), meter.allocated_bytes());
+    placing.finish(results)
+}
+
+fn results_of(
+    program: &Program,
+    inputs: &[Tensor],
+    placing: Option<&mut Placing>,
+    session: &mut Session,
+    meter: &Arc<Meter>,
+) -> Result<Vec<Tensor>> {
+    let (cancel, (stack, callers, references)) = (session.runner.cancel, Default::default());
+    let values = inputs.iter().cloned().map(value_of).collect();
+    let blocks = Blocks::new(program, session, meter);
+    Machine { program, blocks, meter, stack, callers, values, references }.run(placing, cancel)
 }
 
 fn value_of(tensor: Tensor) -> Value {
@@ -66,7 +84,7 @@ struct Machine<'a, 's> {
 }
 
 impl<'a> Machine<'a, '_> {
-    fn run(mut self, cancel: Option<&Cancel>) -> Result<Vec<Tensor>> {
+    fn run(mut self, mut placing: Option<&mut Placing>, cancel: Option<&Cancel>) -> Result<Vec<Tensor>> {
         let mut frame = self.enter(&self.program.codes[0])?;
         let (mut iterations, overhead, meter) = (0.., Overhead::begin(), self.meter);
         let mut check = |values: usize| {
@@ -90,7 +108,11 @@ impl<'a> Machine<'a, '_> {
                 }
                 (Action::Block(number), _) => {
                     let (registers, may_repeat) = (&mut self.stack[frame.base..], !self.callers.is_empty());
-                    self.blocks.run(*number, instruction, registers, may_repeat).map_err(locate)?;
+                    let is_entry = std::ptr::eq(frame.code, &self.program.codes[0]);
+                    let placed = placing.as_deref_mut().filter(|_| is_entry).and_then(|placing| {
+                        Some((placing, positions(&frame.code.instructions, frame.next - 1, registers)?))
+                    });
+                    self.blocks.run(*number, instruction, registers, may_repeat, placed).map_err(locate)?;
                     continue;
                 }
                 _ => {}

@@ -3,6 +3,7 @@
 use super::graph::Importer;
 use crate::ir::{Expr, Origins, RegionId, Size, Sizes};
 use crate::ops::{self, AssumeAttrs, Relation};
+use crate::support::error;
 
 #[derive(Default)]
 pub struct Assumptions {
@@ -44,6 +45,14 @@ impl Importer<'_> {
         self.take_on(AssumeAttrs { size, relation, bound, reason, guess: false });
     }
 
+    /// As [`Self::assume`], where the other sizes are valid too.
+    pub fn assume_case(&self, size: &Size, other: Size, reason: &str) {
+        if self.is_strict && size.equals(&other) != Some(true) {
+            self.emitter.fail(error!(Unsupported, "{reason}"));
+        }
+        self.assume(size, Relation::Equal, other, reason);
+    }
+
     fn take_on(&self, attrs: AssumeAttrs) {
         let (size, relation) = (&attrs.size, attrs.relation);
         let follows = relation == Relation::AtLeast && self.is_at_least(&(size - &attrs.bound), 0);
@@ -64,6 +73,10 @@ impl Importer<'_> {
         let difference = size - number;
         if let Some(is_equal) = size.equals(&number.into()).or(self.is_at_least(&difference, 1).then_some(false)) {
             return is_equal;
+        }
+        if self.is_strict {
+            self.emitter.fail(error!(Unsupported, "the rank of its result depends on whether {size} is {number}"));
+            return usually;
         }
         let is_equal = {
             let Assumptions { guesses, expected, .. } = &mut *self.assumptions.borrow_mut();

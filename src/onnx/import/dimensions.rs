@@ -61,7 +61,7 @@ impl<'a> Names<'a> {
     }
 
     /// `image_dim2`, for an axis of `image`.
-    fn invent(&mut self, value: &str, axis: usize) -> Dim {
+    pub fn invent(&mut self, value: &str, axis: usize) -> Dim {
         let stem: String = value.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         let stem = stem.trim_matches('_');
         let lead = if stem.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "v" };

@@ -22,6 +22,8 @@ pub struct Importer<'a> {
     pub emitter: &'a Emitter,
     /// A model in memory has none.
     pub file: Option<&'a ModelFile>,
+    /// As in the options.
+    pub is_strict: bool,
     pub follower: RefCell<Follower>,
     pub assumptions: RefCell<Assumptions>,
     /// What stands for the embedded tensors that were bound or became parameters, by their address.
@@ -37,10 +39,16 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(emitter: &'a Emitter, functions: &'a Functions<'a>, file: Option<&'a ModelFile>) -> Self {
+    pub fn new(
+        emitter: &'a Emitter,
+        functions: &'a Functions<'a>,
+        file: Option<&'a ModelFile>,
+        is_strict: bool,
+    ) -> Self {
         Self {
             emitter,
             file,
+            is_strict,
             follower: RefCell::default(),
             assumptions: RefCell::default(),
             replaced: RefCell::default(),
@@ -167,6 +175,10 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
+    pub fn forget(&mut self, name: &str) {
+        self.values.remove(name);
+    }
+
     /// Builds an input or an initialiser.
     pub fn leaf<T>(&self, name: &str, build: impl FnOnce() -> T) -> T {
         let origins = if is_made_up(name) { Origins::default() } else { Origin::Value(name).into() };
@@ -189,7 +201,7 @@ impl<'a> Scope<'a> {
         results.map(given).collect()
     }
 
-    fn node(&mut self, node: &'a Node<'a>) -> Result<()> {
+    pub fn node(&mut self, node: &'a Node<'a>) -> Result<()> {
         let built = self.importer.emitter.inspect(|builder| builder.node_count());
         ensure!(built <= MAX_ONNX_NODES, Limit, "the model's operators come to more than {MAX_ONNX_NODES} nodes");
         let origins = self.frame.origins_of(node);
@@ -221,11 +233,14 @@ impl<'a> Scope<'a> {
     }
 
     fn record(&self, node: &'a Node<'a>, first: usize) -> Result<()> {
-        let Callee::Row(_, opset) = self.importer.functions.resolve(node, self.frame.opsets)? else { return Ok(()) };
+        self.importer.emitter.check()?;
+        let Callee::Row(row, opset) = self.importer.functions.resolve(node, self.frame.opsets)? else { return Ok(()) };
+        if row.changes_types {
+            return Ok(());
+        }
         let value = |name: &Name| if name.is_empty() { Ok(NodeId::NONE) } else { self.lookup(name) };
         let [inputs, results] = [&node.inputs, &node.outputs].map(|names| names.iter().map(value).collect());
         let (inputs, results): (Result<Vec<_>>, Result<Vec<_>>) = (inputs, results);
-        self.importer.emitter.check()?;
         // The other domains that the table has are at their first version.
         let opset = if node.domain.is_empty() { opset } else { 1 };
         self.importer.record(node, opset, &self.frame.attributes_of(node)?, first, [&inputs?, &results?]);

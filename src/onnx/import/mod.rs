@@ -16,6 +16,7 @@ mod record;
 mod repeat;
 mod sequence;
 mod shapes;
+pub mod split;
 mod survey;
 mod whole;
 
@@ -43,6 +44,8 @@ pub struct ImportOptions<'a> {
     pub inputs: &'a [(String, Tensor)],
     /// Whether the weights become parameters, after the inputs.
     pub weights_as_params: bool,
+    /// Refuses a node that would be kept opaque, or that could be read only for some of the sizes that it may get.
+    pub is_strict: bool,
 }
 
 pub struct Imported {
@@ -54,27 +57,27 @@ pub struct Imported {
 /// Reads a model in a file, which may have external data beside it.
 pub fn load(path: &Path, options: &ImportOptions) -> Result<Imported> {
     let file = ModelFile::open(path)?;
-    convert(file.outline(), Some(&file), options).map_err(|error| error.context(path.display()))
+    let imported = Model::decode(file.outline()).and_then(|model| read_model(model, Some(&file), options));
+    imported.map_err(|error| error.context(path.display()))
 }
 
 /// Reads a model in memory.
 pub fn import(bytes: &[u8], options: &ImportOptions) -> Result<Imported> {
-    convert(bytes, None, options)
+    read_model(Model::decode(bytes)?, None, options)
 }
 
-fn convert(bytes: &[u8], file: Option<&ModelFile>, options: &ImportOptions) -> Result<Imported> {
-    let mut model = Model::decode(bytes)?;
+fn read_model(mut model: Model, file: Option<&ModelFile>, options: &ImportOptions) -> Result<Imported> {
     interface::unwrap_inputs(&mut model.graph, options)?;
     ensure!(!model.opsets.is_empty(), Format, "truncated, or too old: the model names no opset");
     ensure!(!model.graph.outputs.is_empty(), Format, "the graph has no output");
-    let functions = survey::Functions::of(&model)?;
+    let functions = survey::Functions::of(&model, options.is_strict)?;
     survey::check_operators(&model, &functions)?;
     expansion::check_size(&model, &functions)?;
 
     let mut builder = Builder::new(&DataTypes::default());
     let mut outcome = Ok((NodeId::NONE, Ty::unit(), Vec::new()));
     let built = builder.emit(|emitter| {
-        let importer = Importer::new(emitter, &functions, file);
+        let importer = Importer::new(emitter, &functions, file, options.is_strict);
         outcome = main(&importer, &model, options);
         outcome.is_ok().then(|| importer.source(&model, options))
     });

@@ -30,6 +30,11 @@ pub fn names_used<'a>(node: &'a Node) -> Vec<&'a str> {
 
 /// Nodes that are in order already stay so.
 pub fn sorted<'a>(nodes: &'a [Node<'a>]) -> Result<Vec<&'a Node<'a>>> {
+    Ok(order(nodes)?.into_iter().map(|index| &nodes[index]).collect())
+}
+
+/// The positions of the nodes that [`sorted`] gives.
+pub fn order(nodes: &[Node]) -> Result<Vec<usize>> {
     let mut makers: FxHashMap<&str, usize> = FxHashMap::default();
     for (index, node) in nodes.iter().enumerate() {
         makers.extend(node.outputs.iter().filter(|name| !name.is_empty()).map(|name| (&**name, index)));
@@ -45,5 +50,5 @@ pub fn sorted<'a>(nodes: &'a [Node<'a>]) -> Result<Vec<&'a Node<'a>>> {
         }
         placed[index] = true;
     }
-    Ok(order.into_iter().map(|index| &nodes[index]).collect())
+    Ok(order)
 }

@@ -16,16 +16,13 @@ use crate::tensor::Tensor;
 /// The field of a graph that holds its `metadata_props`.
 const GRAPH_PROPERTIES: u64 = 16;
 
-/// Whether each value of the node has its own type in the module, which 4-bit numbers and sequences have not.
-fn keeps_types(node: &Node, attributes: &Attributes) -> bool {
+/// Whether the attributes bring in no value whose type in the module is another, as that of 4-bit numbers is.
+fn keeps_types(attributes: &Attributes) -> bool {
     let is_foreign = |&(name, value): &(&str, &AttributeValue)| match value {
         AttributeValue::Int(number) => name == "to" && ElementType(*number).dtype().is_err(),
         other => matches!(other, AttributeValue::Graph(_)),
     };
-    let has_other_values = ["uantizeLinear", "Quantized", "QLinear", "Sequence", "Optional"]
-        .iter()
-        .any(|word| node.op_type.contains(word));
-    !has_other_values && !attributes.iter().any(is_foreign)
+    !attributes.iter().any(is_foreign)
 }
 
 impl Importer<'_> {
@@ -35,7 +32,7 @@ impl Importer<'_> {
 
     /// Notes that `node` was read as the nodes from `first` on. `ends` are its inputs and its results.
     pub fn record(&self, node: &Node, opset: i64, attributes: &Attributes, first: usize, ends: [&[NodeId]; 2]) {
-        if node.inputs.is_empty() || !keeps_types(node, attributes) {
+        if node.inputs.is_empty() || !keeps_types(attributes) {
             return;
         }
         let own = |&(name, value): &(&str, &AttributeValue)| {
@@ -87,7 +84,7 @@ impl Importer<'_> {
             source.defaults.push(DefaultInput { name: input.name.to_string(), position, readers, value });
         }
 
-        let ImportOptions { params, shapes, inputs, weights_as_params } = options;
+        let ImportOptions { params, shapes, inputs, weights_as_params, .. } = options;
         let is_as_it_is = params.is_empty() && shapes.is_empty() && inputs.is_empty() && !weights_as_params;
         let whole = || {
             let mut whole = model.owned(&|holder, proto| self.elements(holder, proto))?;

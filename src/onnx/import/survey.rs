@@ -37,14 +37,16 @@ pub fn operator_name(node: &Node) -> String {
 }
 
 impl<'a> Functions<'a> {
-    pub fn of(model: &'a Model<'a>) -> Result<Self> {
+    /// Where it `is_strict`, no node is opaque.
+    pub fn of(model: &'a Model<'a>, is_strict: bool) -> Result<Self> {
         let mut functions = FxHashMap::default();
         for function in &model.functions {
             let LocalFunction { domain, name, overload, .. } = function;
             let is_new = functions.insert([&**domain, name, overload], function).is_none();
             ensure!(is_new, Format, "the function `{name}` is defined twice");
         }
-        Ok(Self { defined: functions, declared: Declarations::of(model) })
+        let declared = if is_strict { Declarations::default() } else { Declarations::of(model) };
+        Ok(Self { defined: functions, declared })
     }
 
     pub fn called_by(&self, node: &'a Node) -> Option<&'a LocalFunction<'a>> {

@@ -8,6 +8,9 @@ use crate::onnx::proto::{AttributeValue, Opset};
 use crate::support::{ErrorCode, Result, ensure, error};
 use crate::tensor::{DType, Tensor};
 
+/// Attributes that mean something only with inputs that are refused. ONNX Runtime gives every node their defaults.
+const FOR_REFUSED_INPUTS: &[&str] = &["qk_norm_epsilon"];
+
 /// `None` for tensors, graphs and types.
 pub fn plain_attribute(value: &AttributeValue) -> Option<Attr> {
     Some(match value {
@@ -52,7 +55,7 @@ impl<'a> ImportedNode<'a> {
     /// `wanted` are the positions of its outputs.
     fn fused_operation(&self, op: Op, wanted: &[usize]) -> Result<Operation> {
         let mut attrs = self.plain_attributes()?;
-        attrs.retain(|(name, _)| !is_remark(name));
+        attrs.retain(|(name, _)| !is_remark(name) && !FOR_REFUSED_INPUTS.contains(name));
         let has = |name: &str| op.attrs.iter().any(|spec| spec.name == name);
         for (name, _) in &attrs {
             ensure!(has(name) && *name != "outputs", Unsupported, "the attribute `{name}` is not supported");

@@ -95,6 +95,12 @@ impl Follower {
         }
     }
 
+    /// Forgets the nodes from this one on, but not what their shapes said of the names.
+    pub fn roll_back(&mut self, node_count: usize) {
+        self.contents.truncate(node_count);
+        self.measured.retain(|_, id| id.index() < node_count);
+    }
+
     /// What the shapes so far say of the names.
     pub fn premises(&self) -> &Premises {
         &self.premises

@@ -89,11 +89,14 @@ pub struct Row {
     pub attributes: &'static str,
     /// Whether an input may be a sequence or an optional.
     takes_sequences: bool,
+    /// Whether an input or an output may have another type in the module, as 4-bit numbers and sequences do.
+    pub changes_types: bool,
     convert: Convert,
 }
 
 const fn row(name: &'static str, since: i64, most_inputs: usize, attributes: &'static str, convert: Convert) -> Row {
-    Row { name, opsets: since..=NEWEST_OPSET, most_inputs, attributes, takes_sequences: false, convert }
+    let opsets = since..=NEWEST_OPSET;
+    Row { name, opsets, most_inputs, attributes, takes_sequences: false, changes_types: false, convert }
 }
 
 impl Row {
@@ -104,6 +107,10 @@ impl Row {
 
     const fn with_sequences(self) -> Self {
         Self { takes_sequences: true, ..self }
+    }
+
+    const fn changing_types(self) -> Self {
+        Self { changes_types: true, ..self }
     }
 
     pub(super) fn convert<'a>(&self, call: &ImportedNode<'a>) -> Result<Expr<'a>> {

@@ -5,7 +5,7 @@ use super::{Row, along, row, widened};
 use crate::ir::{Expr, Size};
 use crate::onnx::import::call::{ImportedNode, flat};
 use crate::onnx::import::shapes::sizes_of;
-use crate::ops::{self, Coordinates, Relation, ResizeAttrs, ResizeMethod, RoundingMethod, checks::distinct_axes};
+use crate::ops::{self, Coordinates, ResizeAttrs, ResizeMethod, RoundingMethod, checks::distinct_axes};
 use crate::support::{Result, bail, ensure};
 use crate::tensor::DType::{F32, I64};
 
@@ -136,7 +136,7 @@ fn axes<'a>(c: &ImportedNode<'a>, x: Expr<'a>, settings: &Settings) -> Result<Ve
         if let Some([times, over]) = fraction.filter(|_| size.is_symbolic() && c.emitter.can_write(&size)) {
             let (scaled, whole) = (&size * &times, (size * times).floor_div(&over));
             if must_be_exact {
-                importer.assume(&scaled, Relation::Equal, &whole * &over, reason);
+                importer.assume_case(&scaled, &whole * &over, reason);
             }
             (to, is_exact) = (c.emitter.size(&whole), (must_be_exact || scaled == whole * over).then_some(true));
         }

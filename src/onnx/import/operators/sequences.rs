@@ -11,24 +11,30 @@ use crate::support::{Result, count, ensure, error};
 use crate::tensor::DType;
 
 pub static ROWS: &[Row] = &[
-    row("SequenceEmpty", 11, 0, "dtype", |c| listed(c, &[])),
-    row("SequenceConstruct", 11, ANY_NUMBER, "", |c| listed(c, &c.all_inputs()?)),
-    row("SplitToSequence", 11, 2, "axis keepdims", split),
-    row("SequenceLength", 11, 1, "", |c| Ok(Sequence::of(c.input(0)?)?.len(c.emitter))).with_sequences(),
-    row("SequenceAt", 11, 2, "", at).with_sequences(),
-    row("SequenceInsert", 11, 3, "", insert).with_sequences(),
-    row("SequenceErase", 11, 2, "", erase).with_sequences(),
-    row("ConcatFromSequence", 11, 1, "axis new_axis", concatenate).with_sequences(),
-    row("SequenceMap", 17, ANY_NUMBER, "body", map).with_sequences(),
-    row("Optional", 15, 1, "type", |c| only(c, c.optional(0).unwrap_or_else(|| nothing(c.emitter)))).with_sequences(),
+    row("SequenceEmpty", 11, 0, "dtype", |c| listed(c, &[])).changing_types(),
+    row("SequenceConstruct", 11, ANY_NUMBER, "", |c| listed(c, &c.all_inputs()?)).changing_types(),
+    row("SplitToSequence", 11, 2, "axis keepdims", split).changing_types(),
+    row("SequenceLength", 11, 1, "", |c| Ok(Sequence::of(c.input(0)?)?.len(c.emitter)))
+        .changing_types()
+        .with_sequences(),
+    row("SequenceAt", 11, 2, "", at).changing_types().with_sequences(),
+    row("SequenceInsert", 11, 3, "", insert).changing_types().with_sequences(),
+    row("SequenceErase", 11, 2, "", erase).changing_types().with_sequences(),
+    row("ConcatFromSequence", 11, 1, "axis new_axis", concatenate).changing_types().with_sequences(),
+    row("SequenceMap", 17, ANY_NUMBER, "body", map).changing_types().with_sequences(),
+    row("Optional", 15, 1, "type", |c| only(c, c.optional(0).unwrap_or_else(|| nothing(c.emitter))))
+        .changing_types()
+        .with_sequences(),
     row("OptionalHasElement", 15, 1, "", |c| {
         Ok(c.emitter.scalar(DType::Bool, c.optional(0).is_some_and(|value| !is_nothing(&value.ty())).into()))
     })
+    .changing_types()
     .with_sequences(),
     row("OptionalGetElement", 15, 1, "", |c| {
         ensure!(!is_nothing(&c.input(0)?.ty()), Type, "the optional has no value");
         only(c, c.input(0)?)
     })
+    .changing_types()
     .with_sequences(),
 ];
 

@@ -17,11 +17,13 @@ pub static ROWS: &[Row] = &[
     row("QLinearMatMul", 10, 8, "", |c| {
         let [a, b] = operands(c, LINEAR)?;
         requantised(c, product([a, b]), times(per_row(a.scale), b.scale), -1, 6)
-    }),
+    })
+    .changing_types(),
     row("QLinearConv", 10, 9, convolution::ATTRIBUTES, |c| {
         let [x, kernel] = operands(c, LINEAR)?;
         requantised(c, biased(convolved(c, [x, kernel])?, c.optional(8)), times(scalar(x.scale), kernel.scale), 1, 6)
-    }),
+    })
+    .changing_types(),
     row("com.microsoft.QGemm", 1, 9, "alpha transA transB", gemm),
     row("com.microsoft.MatMulIntegerToFloat", 1, 7, "", |c| {
         Ok(to_floats(operands(c, [(0, 4, Some(2)), (1, 5, Some(3))])?, c.optional(6)))
@@ -31,7 +33,7 @@ pub static ROWS: &[Row] = &[
         let a = Integers::new(a.field(0), &[a.field(1), a.field(2)], -1);
         Ok(to_floats([a, operand(c, (1, 3, Some(2)))?], c.optional(4)))
     }),
-    row("com.microsoft.MatMulNBits", 1, 6, "K N accuracy_level bits block_size", nbits),
+    row("com.microsoft.MatMulNBits", 1, 6, "K N accuracy_level bits block_size weight_prepacked", nbits),
 ];
 
 /// The inputs that are some integers, their zero point and their scale.
@@ -130,6 +132,7 @@ fn gemm<'a>(c: &ImportedNode<'a>) -> Result<Expr<'a>> {
 }
 
 fn nbits<'a>(c: &ImportedNode<'a>) -> Result<Expr<'a>> {
+    ensure!(!c.or("weight_prepacked", false)?, Unsupported, "its weights are in the layout of a GPU's kernel");
     let attrs = NBitsAttrs {
         depth: c.required("K")?,
         block_size: c.required("block_size")?,

@@ -11,15 +11,17 @@ use crate::support::{Result, ensure};
 use crate::tensor::DType;
 
 pub static ROWS: &[Row] = &[
-    row("QuantizeLinear", 10, 3, "axis block_size output_dtype precision saturate", quantize),
-    row("DequantizeLinear", 10, 3, "axis block_size output_dtype", dequantize),
-    row("com.microsoft.QuantizeLinear", 1, 3, "axis", quantize),
-    row("com.microsoft.DequantizeLinear", 1, 3, "axis", dequantize),
+    row("QuantizeLinear", 10, 3, "axis block_size output_dtype precision saturate", quantize).changing_types(),
+    row("DequantizeLinear", 10, 3, "axis block_size output_dtype", dequantize).changing_types(),
+    row("com.microsoft.QuantizeLinear", 1, 3, "axis", quantize).changing_types(),
+    row("com.microsoft.DequantizeLinear", 1, 3, "axis", dequantize).changing_types(),
     row("DynamicQuantizeLinear", 11, 1, "", |c| {
         let results = c.floats(0)?.op(&ops::QNN_DYNAMIC_QUANTIZE, ());
         Ok(c.emitter.tuple(&[results.field(0), results.field(1), results.field(2).cast(DType::U8)]))
-    }),
-    row("com.microsoft.GatherBlockQuantized", 1, 4, "bits block_size gather_axis quantize_axis", gather),
+    })
+    .changing_types(),
+    row("com.microsoft.GatherBlockQuantized", 1, 4, "bits block_size gather_axis quantize_axis", gather)
+        .changing_types(),
 ];
 
 fn blocks(c: &ImportedNode, x: Expr, parameters: [Expr; 2]) -> Result<ScaleAttrs> {

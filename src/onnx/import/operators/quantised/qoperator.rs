@@ -11,34 +11,38 @@ use crate::support::{Result, ensure};
 use crate::tensor::DType;
 
 pub static ROWS: &[Row] = &[
-    row("com.microsoft.QLinearAdd", 1, 8, "", |c| binary(c, &ops::QNN_ADD)),
-    row("com.microsoft.QLinearMul", 1, 8, "", |c| binary(c, &ops::QNN_MUL)),
-    row("com.microsoft.QLinearSigmoid", 1, 5, "", |c| unary(c, &ops::QNN_SIGMOID, c.input(0)?, ())),
+    row("com.microsoft.QLinearAdd", 1, 8, "", |c| binary(c, &ops::QNN_ADD)).changing_types(),
+    row("com.microsoft.QLinearMul", 1, 8, "", |c| binary(c, &ops::QNN_MUL)).changing_types(),
+    row("com.microsoft.QLinearSigmoid", 1, 5, "", |c| unary(c, &ops::QNN_SIGMOID, c.input(0)?, ())).changing_types(),
     row("com.microsoft.QLinearLeakyRelu", 1, 5, "alpha", |c| {
         let alpha = c.or("alpha", f64::from(0.01f32))?;
         unary(c, &ops::QNN_LEAKY_RELU, c.input(0)?, LeakyReluAttrs { alpha })
-    }),
-    row("com.microsoft.QLinearSoftmax", 1, 5, "axis opset", softmax),
-    row("com.microsoft.QLinearConcat", 1, ANY_NUMBER, "axis", concatenate),
+    })
+    .changing_types(),
+    row("com.microsoft.QLinearSoftmax", 1, 5, "axis opset", softmax).changing_types(),
+    row("com.microsoft.QLinearConcat", 1, ANY_NUMBER, "axis", concatenate).changing_types(),
     row("com.microsoft.QLinearWhere", 1, 9, "", |c| {
         let (chosen, otherwise) = (c.input(1)?, c.input(4)?);
         let parameters = parameters_at(c, &[2, 5, 7], chosen.dtype())?;
         let args = [&[c.input(0)?, chosen, otherwise], &parameters[..]].concat();
         Ok(c.emitter.op(&ops::QNN_WHERE, &args, RoundingAttrs::TO_EVEN))
-    }),
+    })
+    .changing_types(),
     row("com.microsoft.QLinearGlobalAveragePool", 1, 5, "channels_last", |c| {
         if c.input(0)?.rank() == 4 && c.or("channels_last", false)? {
             return unary(c, &ops::QNN_GLOBAL_AVG_POOL2D, c.input(0)?, ops::LayoutAttrs { layout: "NHWC".into() });
         }
         channels_first(c, global_average)
-    }),
+    })
+    .changing_types(),
     row(
         "com.microsoft.QLinearAveragePool",
         1,
         5,
         "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
         |c| channels_first(c, average),
-    ),
+    )
+    .changing_types(),
 ];
 
 /// The scales at `positions`, each with the zero point after it.
