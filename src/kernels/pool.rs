@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use crate::simd::Isa;
+use crate::simd::{Dots, Isa};
 use helpers::{Body, Pool};
 pub(crate) use interrupt::{CHECKPOINT_CYCLES, Pace, checkpoint};
 pub use interrupt::{interruptible, uninterrupted};
@@ -42,6 +42,8 @@ fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 /// Threads may share one.
 pub struct Context {
     isa: Isa,
+    /// Where it is not the best that goes with `isa`.
+    dots: Option<Dots>,
     threads: usize,
     pool: Mutex<Option<Arc<Pool>>>,
 }
@@ -50,12 +52,23 @@ impl Context {
     /// A context of `threads` threads, the caller's included; 0 means one per core. None starts until it is needed.
     pub fn new(threads: usize) -> Self {
         let threads = if threads == 0 { cores() } else { threads };
-        Self { isa: Isa::detect(), threads: threads.min(MAX_THREADS), pool: Mutex::new(None) }
+        Self { isa: Isa::detect(), dots: None, threads: threads.min(MAX_THREADS), pool: Mutex::new(None) }
     }
 
     /// The same context on another instruction set.
     pub fn with_isa(self, isa: Isa) -> Self {
-        Self { isa, ..self }
+        Self { isa, dots: None, ..self }
+    }
+
+    /// The same context with one of the [`Dots::available`] for its instruction set.
+    pub fn with_dots(self, dots: Dots) -> Self {
+        assert!(Dots::available(self.isa).any(|available| available == dots));
+        Self { dots: Some(dots), ..self }
+    }
+
+    /// Only integer kernels ask, since finding AMX changes the state of the process.
+    pub fn dots(&self) -> Dots {
+        self.dots.unwrap_or_else(|| Dots::best(self.isa))
     }
 
     pub fn isa(&self) -> Isa {

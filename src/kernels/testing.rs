@@ -1,7 +1,7 @@
 //! What the kernels' tests share.
 
 use crate::Context;
-use crate::simd::Isa;
+use crate::simd::{Dots, Isa};
 
 /// Every instruction set, or the one that `IRPASS_ISA` forces, on one thread and on three.
 pub fn contexts() -> impl Iterator<Item = Context> {
@@ -9,6 +9,13 @@ pub fn contexts() -> impl Iterator<Item = Context> {
     Isa::available()
         .filter(move |&isa| !is_forced || isa == Isa::detect())
         .flat_map(|isa| [1, 3].map(|threads| Context::new(threads).with_isa(isa)))
+}
+
+/// Likewise, with every way to multiply bytes.
+pub fn byte_contexts() -> impl Iterator<Item = Context> {
+    let isas = contexts().filter(|cx| cx.threads() == 1).map(|cx| cx.isa());
+    isas.flat_map(|isa| Dots::available(isa).map(move |dots| (isa, dots)))
+        .flat_map(|(isa, dots)| [1, 3].map(|threads| Context::new(threads).with_isa(isa).with_dots(dots)))
 }
 
 /// A seeded generator.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Graph, Id, Kind, Node, Operand, Stage, Value};
-use crate::exec::kernel::{Sizes, Weight};
+use crate::exec::kernel::{FusedExpr, Sizes, Weight};
 use crate::exec::layout::{Extent, extents, product};
 use crate::support::Result;
 use crate::tensor::{DType, Tensor};
@@ -28,6 +28,18 @@ impl Graph {
         let shape = extents(shape);
         let node = self.leaf(Kind::Weight(weight.clone()), Stage::Constant, weight.dtype(), product(&shape));
         self.dense(node, &shape)
+    }
+
+    /// The weight that `node` is, or whose 16-bit floats it widens.
+    pub fn weight_behind(&self, node: Id) -> Option<&Weight> {
+        let Node { kind, operands, dtype, .. } = &self[node];
+        match kind {
+            Kind::Weight(weight) => Some(weight),
+            Kind::FusedExpr(FusedExpr::Cast) if *dtype == DType::F32 && self.is_whole(&operands[0]) => {
+                self.weight_behind(operands[0].node).filter(|weight| matches!(weight.dtype(), DType::F16 | DType::BF16))
+            }
+            _ => None,
+        }
     }
 
     /// A tensor of a `shape` that has no elements.

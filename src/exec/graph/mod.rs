@@ -78,6 +78,12 @@ impl Value {
         Ty::tensor(self.shape.iter().map(|size| size.dim()), self.dtype)
     }
 
+    /// Its first element, as a scalar.
+    pub fn first(&self) -> Value {
+        let at = Operand { node: self.at.node, layout: Layout::new(self.at.layout.offset, []) };
+        Value { dtype: self.dtype, shape: Extents::new(), at }
+    }
+
     /// The schedule then serves only sizes for which `shape` has as many elements.
     pub fn reshaped(&self, shape: &[Extent]) -> Value {
         if self.len() != product(shape) {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use irpass_kernels::Context;
 use irpass_kernels::conv::{Conv, ConvAxis, ConvShape, Weights};
+use irpass_kernels::gemm::quantised::{QuantisedGemm, QuantisedWeights, Sources};
 use irpass_kernels::gemm::{self, Gemm, Residual, Rhs};
 
 use super::convolution::flops_of;
-use super::{Bound, Convolution, Exact, KernelArgs, Matmul, Packer, Packing, floats, floats_mut};
+use super::weight::Pack;
+use super::{Bound, Convolution, Exact, KernelArgs, Matmul, Packer, Packing, bytes_of, floats, floats_mut, flops};
 use crate::exec::layout::{At, Extent};
-use crate::support::Result;
+use crate::support::{Result, try_vec, try_with_capacity};
 
 /// The first operand is the data and the second the weights; the epilogue says what the others are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +25,17 @@ pub struct Contraction {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     Matmul(Matmul),
-    Convolution { shape: Convolution, is_transposed: bool, weights: Weights },
+    Convolution {
+        shape: Convolution,
+        is_transposed: bool,
+        weights: Weights,
+    },
+    /// A matmul of rows that follow one another. The weights' scales and zero points are the next two operands.
+    Quantised {
+        rows: Extent,
+        weights: QuantisedWeights,
+        rounds_data: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +93,7 @@ impl Form {
             Form::Matmul(matmul) => matmul.is_row_major().then(|| matmul.columns()),
             Form::Convolution { shape, is_transposed: false, .. } => Some(shape.kernel.out_channels.into()),
             Form::Convolution { shape, is_transposed: true, .. } => Some(shape.kernel.in_channels.into()),
+            Form::Quantised { weights, .. } => Some(weights.n.into()),
         }
     }
 
@@ -109,6 +122,10 @@ impl Form {
                 let packing = Packing::Convolution { shape, is_transposed, algorithms };
                 (Loops::Convolution(conv), packing)
             }
+            Form::Quantised { rows, weights, rounds_data } => {
+                let gemm = QuantisedGemm::new(cx, at.size(rows), &weights, rounds_data);
+                (Loops::Quantised(gemm), Packing::Quantised(weights))
+            }
         }
     }
 }
@@ -118,6 +135,7 @@ pub(super) enum Loops {
     /// It takes the weights first.
     Exchanged(Gemm),
     Convolution(Conv),
+    Quantised(QuantisedGemm),
 }
 
 impl Loops {
@@ -126,6 +144,7 @@ impl Loops {
         match self {
             Self::Matmul(gemm) | Self::Exchanged(gemm) => [gemm.packed_len(), gemm.scratch_len()],
             Self::Convolution(conv) => [conv.packed_len(), conv.scratch_len()],
+            Self::Quantised(gemm) => [gemm.packed_len(), gemm.scratch_len()],
         }
     }
 
@@ -134,13 +153,7 @@ impl Loops {
         match self {
             Self::Matmul(gemm) | Self::Exchanged(gemm) => Some(gemm),
             Self::Convolution(conv) => conv.as_matmul(),
-        }
-    }
-
-    pub(super) fn pack(&self, cx: &Context, weights: &[f32], scales: Option<&[f32]>, packed: &mut [f32]) {
-        match self {
-            Self::Matmul(gemm) | Self::Exchanged(gemm) => gemm.pack(cx, weights, scales, packed),
-            Self::Convolution(conv) => conv.pack(cx, weights, scales, packed),
+            Self::Quantised(_) => None,
         }
     }
 
@@ -150,7 +163,50 @@ impl Loops {
             Self::Matmul(gemm) => gemm.run(cx, data, weights, output, epilogue, scratch),
             Self::Exchanged(gemm) => gemm.run(cx, weights, data, output, epilogue, scratch),
             Self::Convolution(conv) => conv.run(cx, data, weights, output, epilogue, scratch),
+            Self::Quantised(gemm) => gemm.run(cx, data, weights, output, epilogue, scratch),
         }
+    }
+}
+
+impl Pack for Loops {
+    fn bytes(&self) -> usize {
+        bytes_of(self.lens()[0])
+    }
+
+    fn bytes_for(&self, sources: &[&[u8]]) -> usize {
+        let exact =
+            |gemm: &Gemm| bytes_of(gemm.packed_len_for(floats(sources[0]), sources.get(1).copied().map(floats)));
+        self.matmul().map_or_else(|| self.bytes(), exact)
+    }
+
+    fn pack(&self, cx: &Context, sources: &[&[u8]], packed: &mut [u8]) {
+        let (values, scales, packed) = (sources[0], sources.get(1).copied().map(floats), floats_mut(packed));
+        match self {
+            Self::Matmul(gemm) | Self::Exchanged(gemm) => gemm.pack(cx, floats(values), scales, packed),
+            Self::Convolution(conv) => conv.pack(cx, floats(values), scales, packed),
+            Self::Quantised(gemm) => {
+                gemm.pack(cx, Sources { values, scales: floats(sources[1]), zero_points: floats(sources[2]) }, packed)
+            }
+        }
+    }
+
+    fn unpack(&self, cx: &Context, source: usize, packed: &[u8], plain: &mut [u8]) -> Result<()> {
+        let packed = floats(packed);
+        match (self, self.matmul()) {
+            (Self::Quantised(gemm), _) if source == 0 => gemm.unpack_values(packed, plain),
+            (Self::Quantised(gemm), _) => gemm.unpack_scales(packed, floats_mut(plain)),
+            (_, Some(gemm)) => gemm.unpack(packed, floats_mut(plain)),
+            (_, None) => {
+                // Packing the positions of the weights, counted from 1, shows where each has gone.
+                let plain = floats_mut(plain);
+                let (mut positions, mut moved) = (try_with_capacity(plain.len())?, try_vec(0.0f32, packed.len())?);
+                positions.extend((1..=plain.len()).map(|position| position as f32));
+                self.pack(cx, &[bytemuck::cast_slice(&positions)], bytemuck::cast_slice_mut(&mut moved));
+                let found = moved.iter().zip(packed).filter(|(at, _)| **at > 0.0);
+                found.for_each(|(&position, &weight)| plain[position as usize - 1] = weight);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -195,10 +251,13 @@ impl Contraction {
             if packing.is_some() && self.weights == WeightsAre::Plain { packed_len.next_multiple_of(16) } else { 0 };
         let Epilogue { column_scales, scale, bias, residual, is_in_place, mask, activation } = self.epilogue;
         let packer = packing.filter(|_| self.weights == WeightsAre::Constant);
-        let packer = packer.map(|packing| Packer { packing, weights: 1, scales: column_scales, loops: loops.clone() });
+        let own_sources = if let Form::Quantised { .. } = self.form { 1..4 } else { 1..2 };
+        let sources = own_sources.clone().chain(column_scales);
+        let packer = packer.map(|packing| Packer::new(packing, sources, loops.clone()));
         let flops = match &self.form {
             Form::Matmul(matmul) => matmul.flops(at),
             Form::Convolution { shape, .. } => flops_of(&shape.shape(at)),
+            Form::Quantised { rows, weights, .. } => flops([at.size(*rows), weights.n, weights.k]),
         };
         let (scale, activation) = (scale.map_or(1.0, |scale| scale.0), activation.0);
         let bound = Bound::sure(scratch_len.saturating_add(own_len), flops, move |call: KernelArgs| {
@@ -207,7 +266,7 @@ impl Contraction {
             let weights = if own.is_empty() {
                 tensor(1)
             } else {
-                loops.pack(call.cx, tensor(1), None, &mut own[..packed_len]);
+                loops.pack(call.cx, &call.reads[own_sources.clone()], bytemuck::cast_slice_mut(&mut own[..packed_len]));
                 &own[..packed_len]
             };
             let residual = residual.map(tensor).map_or(Residual::None, Residual::Tensor);
@@ -232,6 +291,6 @@ impl PackWeights {
 
     pub(super) fn bind(&self, cx: &Context, at: At) -> Result<Bound> {
         let (loops, _) = self.0.packed_loops(cx, at);
-        Ok(Bound::sure(0, 0, move |call| loops.pack(call.cx, floats(call.reads[0]), None, floats_mut(call.writes[0]))))
+        Ok(Bound::sure(0, 0, move |call| loops.pack(call.cx, call.reads, call.writes[0])))
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use irpass_kernels::Context;
 use irpass_kernels::fused::{self, Binary, Builder, Compare, Reduce, Unary};
+use irpass_kernels::math::Levels;
 use smallvec::SmallVec;
 
 use super::Bound;
@@ -26,6 +27,10 @@ pub enum FusedExpr {
     Rescale {
         away_from_zero: bool,
     },
+    /// Of a `float32`, a scale and a zero point, to the node's type.
+    Quantize(Levels),
+    /// Of an integer, a scale and a zero point.
+    Dequantize,
     /// Over each `row` elements in turn, as are the next two.
     Softmax {
         row: Extent,
@@ -67,6 +72,11 @@ impl FusedExpr {
             }
             Self::Cast => Some(builder.cast(first, dtype)),
             Self::Rescale { away_from_zero } => Some(builder.rescale(operands.try_into().ok()?, away_from_zero)),
+            Self::Quantize(levels) => {
+                let level = builder.quantize(operands.try_into().ok()?, levels);
+                Some(builder.cast(level, dtype))
+            }
+            Self::Dequantize => Some(builder.dequantize(operands.try_into().ok()?)),
             Self::Softmax { .. } => builder.softmax(first),
             Self::LogSoftmax { .. } => builder.log_softmax(first),
             Self::ReduceRows { op, .. } => builder.reduce_rows(op, first),

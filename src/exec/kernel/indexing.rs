@@ -71,7 +71,7 @@ impl GatherPacked {
     pub(super) fn bind(&self, cx: &Context, at: At) -> Result<Bound> {
         let (loops, packing) = Form::Matmul(self.matmul.clone()).packed_loops(cx, at);
         let (shape, bounds, loops) = (self.matmul.shape(|size| at.size(size)), self.bounds, Arc::new(loops));
-        let packer = Packer { packing, weights: 0, scales: None, loops: loops.clone() };
+        let packer = Packer::new(packing, [0], loops.clone());
         let bound = Bound::new(move |call| {
             let gemm = loops.matmul().expect("the loops are those of a matmul");
             for (row, &index) in floats_mut(call.writes[0]).chunks_mut(shape.k).zip(cast_slice(call.reads[1])) {

@@ -28,13 +28,13 @@ pub use convolution::{Convolution, WeightGradient};
 pub use copy::{Copies, Move};
 pub use fused::{Fused, FusedExpr, Instruction, Output};
 pub use indexing::{Gather, GatherPacked, Indexing, Scatter};
-pub use integer::{IntegerConvolution, PackIntegers};
+pub use integer::IntegerConvolution;
 pub use matmul::Matmul;
 pub use plain::{PlainConvolution, PlainMatmul};
 pub use pool::Pool;
 pub use record::{Host, HostKernel, Record};
 pub use resample::Resample;
-pub use small::{FindFirst, FixedPoints, Fractions, Scan, Sizes};
+pub use small::{FindFirst, FixedPoints, Fractions, Ratios, Scan, Sizes, Unpack};
 pub use weight::{Packer, Packing, Weight};
 
 use super::layout::At;
@@ -110,16 +110,17 @@ kernels![
     GatherPacked,
     Host,
     IntegerConvolution,
-    PackIntegers,
     PackWeights,
     PlainConvolution,
     PlainMatmul,
     Pool,
+    Ratios,
     Record,
     Resample,
     Scan,
     Scatter,
     Sizes,
+    Unpack,
     WeightGradient,
 ];
 

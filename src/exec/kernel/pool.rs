@@ -50,7 +50,7 @@ impl Pool {
         let geometry = Self::geometry(&self.application, &self.data, dtype, at)?;
         let axes = Self::axes(&geometry, &at.shape(&self.data), &at.shape(&self.pooled));
         let is_full = || axes.iter().flat_map(|axis| &axis.windows).all(|window| window.count > 0);
-        let needs_full = working == DType::F32 && kind == PoolKind::Max && !is_gradient;
+        let needs_full = working.size() <= 4 && kind == PoolKind::Max && !is_gradient;
         ensure!(!needs_full || is_full(), Internal, "a window is empty");
 
         let pooling = Pooling::new(kind, at.size(self.batch), at.size(self.channels), &axes);
@@ -62,6 +62,7 @@ impl Pool {
             match (working, is_gradient) {
                 (DType::F32, true) => pooling.gradient(cx, floats(last), floats(first), floats_mut(output)),
                 (DType::F32, false) => pooling.run(cx, floats(first), floats_mut(output)),
+                (DType::I8 | DType::U8, _) => pooling.run_bytes(cx, working == DType::I8, first, output),
                 (_, true) => pooling.gradient_wide(cx, working, both, output),
                 (_, false) => pooling.run_wide(cx, working, both, of_empty_window, output),
             }

@@ -98,3 +98,32 @@ impl FixedPoints {
         }))
     }
 }
+
+/// Reads some scales and one more. Writes each of those over that.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ratios;
+
+impl Ratios {
+    pub(super) fn bind(&self, _: &Context, _: At) -> Result<Bound> {
+        Ok(Bound::new(|call| {
+            let ratios = cast_slice_mut::<u8, f32>(call.writes[0]);
+            let (from, to) = (&floats(call.reads[0])[..ratios.len()], floats(call.reads[1])[0]);
+            ratios.iter_mut().zip(from).for_each(|(ratio, scale)| *ratio = scale / to);
+            ops::check_scales(from, to)
+        }))
+    }
+}
+
+/// Gives each of the integers in some bytes a byte of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Unpack {
+    pub bits: usize,
+    pub is_signed: bool,
+}
+
+impl Unpack {
+    pub(super) fn bind(&self, _: &Context, _: At) -> Result<Bound> {
+        let Self { bits, is_signed } = *self;
+        Ok(Bound::sure(0, 0, move |call| ops::unpack_bytes(call.reads[0], bits, is_signed, call.writes[0])))
+    }
+}

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use irpass_kernels::conv::integer::Step;
 use irpass_kernels::gemm::Activation;
+use irpass_kernels::gemm::quantised::QuantisedWeights;
 
-use super::{Contraction, Form, FusedExpr, Instruction, Kernel};
+use super::{Contraction, Form, FusedExpr, Instruction, IntegerConvolution, Kernel};
 use crate::support::join;
 
 impl fmt::Display for Kernel {
@@ -27,16 +29,18 @@ impl fmt::Display for Kernel {
             Self::Gather(_) => "gather",
             Self::GatherPacked(_) => "gather from packed weights",
             Self::Host(_) => "host",
-            Self::IntegerConvolution(_) => "integer convolution",
-            Self::PackIntegers(_) | Self::PackWeights(_) => "pack weights",
+            Self::IntegerConvolution(convolution) => return convolution.fmt(f),
+            Self::PackWeights(_) => "pack weights",
             Self::PlainConvolution(_) => "plain convolution",
             Self::PlainMatmul(_) => "plain matmul",
             Self::Pool(_) => "pool",
+            Self::Ratios(_) => "ratios of scales",
             Self::Record(_) => "reference",
             Self::Resample(_) => "resample",
             Self::Scan(_) => "scan",
             Self::Scatter(_) => "scatter",
             Self::Sizes(_) => "sizes",
+            Self::Unpack(_) => "unpack",
             Self::WeightGradient(_) => "weight gradient",
         })
     }
@@ -48,6 +52,8 @@ impl fmt::Display for Contraction {
             Form::Matmul(_) => "matmul",
             Form::Convolution { is_transposed: false, .. } => "convolution",
             Form::Convolution { is_transposed: true, .. } => "transposed convolution",
+            Form::Quantised { weights: QuantisedWeights { bits: 4, .. }, .. } => "matmul by 4-bit weights",
+            Form::Quantised { .. } => "matmul by 8-bit weights",
         })?;
         let epilogue = &self.epilogue;
         let activation = match epilogue.activation.0 {
@@ -68,6 +74,25 @@ impl fmt::Display for Contraction {
     }
 }
 
+impl fmt::Display for IntegerConvolution {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_matmul = self.shape.kernel.groups == 1 && self.shape.kernel.axes.iter().all(|axis| axis.kernel == 1);
+        f.write_str(if is_matmul { "integer matmul" } else { "integer convolution" })?;
+        self.steps.iter().try_for_each(|step| {
+            let name = match step {
+                Step::Int(op, _) | Step::Float(op, _) => &lower_case(op),
+                Step::Curve(curve) => &lower_case(curve),
+                Step::ToFloat | Step::Wrap { .. } => "cast",
+                Step::Rescale { .. } => "rescale",
+                Step::Quantize(..) => "quantize",
+                Step::Dequantize(_) => "dequantize",
+                Step::Residual(_) | Step::QuantisedResidual { .. } => "residual",
+            };
+            write!(f, " + {name}")
+        })
+    }
+}
+
 impl fmt::Display for FusedExpr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&match self {
@@ -75,7 +100,8 @@ impl fmt::Display for FusedExpr {
             Self::Binary(op) => lower_case(op),
             Self::Compare(op) => lower_case(op),
             Self::ReduceRows { op, .. } | Self::ReduceLines { op, .. } => lower_case(op),
-            Self::Select | Self::Silu | Self::Cast => lower_case(self),
+            Self::Select | Self::Silu | Self::Cast | Self::Dequantize => lower_case(self),
+            Self::Quantize(_) => "quantize".into(),
             Self::Rescale { .. } => "rescale".into(),
             Self::Softmax { .. } => "softmax".into(),
             Self::LogSoftmax { .. } => "logsoftmax".into(),

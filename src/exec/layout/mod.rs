@@ -187,13 +187,31 @@ impl Layout {
         Some(Strided { offset: self.offset, strides })
     }
 
-    /// For a layout that visits each of `0..len` once: where in the visit each of those comes.
-    pub fn inverse(&self) -> Option<Layout> {
+    /// The same walk over the buffer of `inner`, for one over the elements that `inner` visits in turn.
+    pub fn through(&self, inner: &Layout) -> Option<Layout> {
+        if inner.is_uniform() {
+            return Some(Self::uniform(inner.offset, self.len()));
+        }
+        if inner.is_contiguous() {
+            return Some(Self { offset: self.offset + inner.offset, runs: self.runs.clone() });
+        }
+        let (shape, order) = self.as_permutation().filter(|_| self.len() == inner.len())?;
+        let axes = inner.axes(&Extents::from_iter(order.iter().map(|&axis| shape[axis])))?;
+        Some(Self::nested(inner.offset, crate::ops::inverse_permutation(&order).iter().map(|&place| &axes[place])))
+    }
+
+    /// For a layout that visits each of `0..len` once: the sizes of its loops, and those from the outermost in memory.
+    fn as_permutation(&self) -> Option<(Extents, Shape)> {
         let shape: Extents = self.runs.iter().map(|run| run.size).collect();
         let mut order: Shape = (0..shape.len()).collect();
         order.sort_by_key(|&axis| -self.runs[axis].stride.now());
+        (Self::stored_as(&shape, &order) == *self).then_some((shape, order))
+    }
+
+    /// For a layout that visits each of `0..len` once: where in the visit each of those comes.
+    pub fn inverse(&self) -> Option<Layout> {
+        let (shape, order) = self.as_permutation()?;
         let places = Strided::dense(&shape).strides;
-        let runs = order.iter().map(|&axis| Run { size: shape[axis], stride: places[axis] });
-        (Self::stored_as(&shape, &order) == *self).then(|| Self::new(Extent::ZERO, runs))
+        Some(Self::new(Extent::ZERO, order.iter().map(|&axis| Run { size: shape[axis], stride: places[axis] })))
     }
 }

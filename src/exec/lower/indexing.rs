@@ -4,7 +4,7 @@ use irpass_kernels::fused::Binary;
 use irpass_kernels::indexing::{Bounds, Combine};
 use smallvec::smallvec;
 
-use super::fused_expr::{binary, cast, widened};
+use super::fused_expr::{Quantised, binary, cast, uncast, widened};
 use super::{TracedNode, Values};
 use crate::exec::graph::{Graph, Operand, Value};
 use crate::exec::kernel::{Gather, Indexing, Move, Scatter};
@@ -55,6 +55,19 @@ fn at_coordinates(shape: &[Extent], batch: usize, indices: &[Extent]) -> Indexin
 
 fn take(graph: &mut Graph, op_node: &TracedNode) -> Result<Value> {
     let (data, indices) = (&op_node.args[0], &op_node.args[1]);
+    // A table stays as narrow as it is stored, and only what is taken is widened.
+    let take_from = |graph: &mut Graph, table: &Value| {
+        let (args, results) = (&[table.clone(), indices.clone()], &[(table.dtype, op_node.results[0].1.clone())]);
+        take(graph, &TracedNode { args, results, ..*op_node })
+    };
+    if graph.is_constant(data.at.node) && !graph.is_constant(indices.at.node) {
+        if let Some(table) = uncast(graph, data).filter(|table| table.dtype.size() < data.dtype.size()) {
+            return take_from(graph, &table).map(|taken| cast(graph, &taken, data.dtype));
+        }
+        if let Some(table) = Quantised::behind(graph, data).filter(Quantised::is_per_tensor) {
+            return take_from(graph, &table.values).map(|taken| table.with_values(taken).dequantize(graph));
+        }
+    }
     let (data, axis) = match ops::optional_axis(op_node.operation, data.rank())? {
         Some(axis) => (data.clone(), axis),
         None => (data.reshaped(&[data.len()]), 0),

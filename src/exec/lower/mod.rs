@@ -34,7 +34,8 @@ use crate::tensor::DType;
 
 pub type Values = SmallVec<[Value; 1]>;
 
-/// An operator that has passed its type rule. Its sizes are in the schedule's names, and no operand or result is empty.
+/// An operator that has passed its type rule. Its sizes are in the schedule's names, and no result is empty.
+/// Nor is an operand, but for a part of a concatenation and one that `qnn.matmul_nbits` is not given.
 pub struct TracedNode<'a> {
     pub operation: &'a Operation,
     pub types: &'a [Ty],
@@ -82,6 +83,7 @@ const FAMILIES: &[Family] = &[
     resize::resize,
     scan::scan,
     sort::sort,
+    fused_expr::conversion,
     fused_expr::quantised,
 ];
 
@@ -97,6 +99,7 @@ const NEGLIGIBLE_BYTES: usize = 16 << 10;
 /// order in which the units run.
 pub fn fuse(graph: &mut Graph, constants: &mut Constants) -> Result<Vec<Unit>> {
     contraction::absorb(graph, constants)?;
+    contraction::absorb_integer(graph);
     tie::tie(graph);
     Ok(fused_expr::group(graph))
 }

@@ -4,7 +4,7 @@ use irpass_kernels::fused::Reduce;
 use irpass_kernels::pooling::{PoolKind, PooledAxis, Window};
 use smallvec::smallvec;
 
-use super::fused_expr::{cast, mean, reduce};
+use super::fused_expr::{Quantised, cast, mean, reduce};
 use super::{TracedNode, Values};
 use crate::exec::graph::Graph;
 use crate::exec::kernel::Pool;
@@ -63,7 +63,18 @@ pub fn pool(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Values>> {
     let takes_maxima = kind == PoolKind::Max && !is_gradient;
     let has_empty_window = axes.iter().flat_map(|axis| &axis.windows).any(|window| window.count == 0);
     let is_exact_in_f32 = *dtype == DType::F32 || dtype.size() <= 2 && (dtype.is_float() || takes_maxima);
+    // On a positive scale, the greatest integer stands for the greatest float.
+    let is_plain_maximum = takes_maxima && !selects && !has_empty_window;
+    let keeps_order = |x: &Quantised| graph.number(&x.scale.at).is_some_and(|scale| scale > 0.0 && scale.is_finite());
+    let bytes = Quantised::behind(graph, data).filter(|x| x.values.dtype.size() == 1 && x.is_per_tensor());
+    let is_near = |x: &Quantised| graph.number(&x.zero_point.at).is_some_and(|point| point.abs() < 1e9);
+    if let Some(bytes) = bytes.filter(|x| is_plain_maximum && keeps_order(x) && is_near(x)) {
+        let (args, results) = (std::slice::from_ref(&bytes.values), &[(bytes.values.dtype, shape.clone())]);
+        let maxima = pool(graph, &TracedNode { args, results, ..*op_node })?;
+        return Ok(maxima.map(|maxima| smallvec![bytes.with_values(maxima[0].clone()).dequantize(graph)]));
+    }
     let working = match dtype {
+        DType::I8 | DType::U8 if is_plain_maximum => *dtype,
         _ if is_exact_in_f32 && !selects && !(takes_maxima && has_empty_window) => DType::F32,
         _ if dtype.is_float() => DType::F64,
         DType::U64 => DType::U64,

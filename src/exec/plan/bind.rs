@@ -6,7 +6,7 @@ use irpass_kernels::Context;
 
 use super::schedule::Schedule;
 use super::{Block, Call, Plan, Planner, Signature, blame};
-use crate::exec::graph::{Graph, Kind};
+use crate::exec::graph::Graph;
 use crate::exec::kernel::{Bound, Packer};
 use crate::exec::layout::{At, Table};
 use crate::exec::step::{Addresses, Constants, Read, Recipe};
@@ -88,7 +88,7 @@ struct Sources<'a> {
 impl Sources<'_> {
     fn of(&mut self, reads: &[Option<Read>], position: usize, packer: Option<&Packer>) -> Result<Source> {
         let Schedule { graph, names, .. } = self.schedule;
-        let is_read = packer.is_none_or(|packer| packer.scales != Some(position));
+        let is_read = packer.is_none_or(|packer| !packer.takes_in(position));
         let Some(Read { node, start }) = reads[position].filter(|_| is_read) else {
             return Ok(Source::Span(self.nothing));
         };
@@ -97,11 +97,11 @@ impl Sources<'_> {
             return Ok(Source::Span(self.addresses.span(node, skipped)));
         }
         let Some(shared) = self.planner.shared else { return Ok(Source::Span(self.nothing)) };
-        let Some(packer) = packer.filter(|packer| packer.weights == position) else {
+        let Some(packer) = packer.filter(|packer| packer.weights() == position) else {
             let make = || self.constants.tensor(graph, node).map(Arc::new);
             return Ok(Source::Constant(shared.tensor(Recipe::Folded(names.of(node)), make)?, skipped));
         };
-        let sources = packer.sources().filter_map(|position| reads[position]);
+        let sources = packer.sources.iter().filter_map(|&position| reads[position]);
         let named = sources.map(|read| (names.of(read.node), self.at.size(read.start))).collect();
         let packed =
             shared.tensor(Recipe::Packed(named, packer.packing.clone()), || self.pack(graph, packer, reads))?;
@@ -110,10 +110,10 @@ impl Sources<'_> {
 
     fn pack(&mut self, graph: &Graph, packer: &Packer, reads: &[Option<Read>]) -> Result<Arc<Tensor>> {
         let packed = Arc::new(self.constants.pack(graph, packer, reads, &mut self.slab)?);
-        for read in packer.sources().filter_map(|position| reads[position]) {
+        for (source, read) in packer.sources.iter().filter_map(|&position| reads[position]).enumerate() {
             self.constants.forget_if_large(graph, read.node);
-            if let Kind::Weight(weight) = &graph[read.node].kind {
-                weight.keep_packed(packer, &packed);
+            if let Some(weight) = graph.weight_behind(read.node) {
+                weight.keep_packed(packer, source, &packed);
             }
         }
         Ok(packed)

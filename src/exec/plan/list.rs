@@ -47,10 +47,9 @@ pub fn list(
             *known.entry(key).or_insert_with(|| listing.add_buffer(bytes, place))
         };
         let mut reads = Vec::new();
-        for (position, read) in
-            step.reads.iter().enumerate().filter(|&(at, _)| packer.is_none_or(|x| x.scales != Some(at)))
+        for (position, read) in step.reads.iter().enumerate().filter(|&(at, _)| packer.is_none_or(|x| !x.takes_in(at)))
         {
-            let packed = packer.filter(|packer| packer.weights == position).map(|packer| packer.bytes());
+            let packed = packer.filter(|packer| packer.weights() == position).map(|packer| packer.bytes());
             reads.extend(read.map(|read| buffer(read.node, packed)));
         }
         reads.extend(step.shares.iter().map(|share| buffer(share.earlier(), None)));

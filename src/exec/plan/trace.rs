@@ -248,7 +248,8 @@ impl<'a, 'c> Tracer<'a, 'c> {
         let op_node =
             TracedNode { operation, types, args, shape_values: &query.values, results: &results, cx: self.cx };
         let empty = results.iter().filter(|(_, shape)| shape.iter().any(|size| size.now() == 0)).count();
-        let has_elements = empty == 0 && (op == &ops::CONCATENATE || !args.iter().any(Value::is_empty));
+        let needed = &args[..if op == &ops::QNN_MATMUL_NBITS { op.operands } else { args.len() }];
+        let has_elements = empty == 0 && (op == &ops::CONCATENATE || !needed.iter().any(Value::is_empty));
         let lowered = if has_elements { lower::operator(self.graph, &op_node)? } else { None };
 
         // Broadcasting and reshaping a value make all the conditions that the type rules of these have.

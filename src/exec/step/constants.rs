@@ -46,10 +46,10 @@ impl<'c> Constants<'c> {
     /// What `packer` makes of the constants among the `reads` of its step.
     pub fn pack(&mut self, graph: &Graph, packer: &Packer, reads: &[Option<Read>], slab: &mut Slab) -> Result<Tensor> {
         self.cancel.map_or(Ok(()), Cancel::check)?;
-        let sources = packer.sources().filter_map(|position| reads[position]);
+        let sources = packer.sources.iter().filter_map(|&position| reads[position]);
         let sources = sources.map(|read| Ok((self.tensor(graph, read.node)?, read))).collect::<Result<Vec<_>>>()?;
         let bytes = Vec::from_iter(sources.iter().map(|(tensor, read)| from(tensor, read)));
-        packer.pack(self.cx, bytes[0], bytes.get(1).copied(), slab)
+        packer.pack(self.cx, &bytes, slab)
     }
 
     pub fn forget_if_large(&mut self, graph: &Graph, node: Id) {
@@ -106,7 +106,7 @@ impl<'c> Constants<'c> {
 
         let mut reads = Vec::from_iter(tensors.iter().zip(reads).map(|(tensor, read)| from(tensor, read)));
         if let Some((packer, packed)) = bound.packer.as_ref().zip(packed.as_ref()) {
-            reads[packer.weights] = packed.bytes();
+            reads[packer.weights()] = packed.bytes();
         }
         let mut writes: Vec<&mut [u8]> = results.iter_mut().filter_map(|new| Some(new.view_mut()?.bytes)).collect();
         let scratch = scratch.bytes_mut().unwrap_or_default();

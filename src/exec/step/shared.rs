@@ -24,7 +24,7 @@ type Identity = (Kind, Vec<(Name, Layout)>, DType, Extent);
 #[derive(PartialEq, Eq, Hash)]
 pub enum Recipe {
     Folded(Name),
-    /// Of weights and perhaps their scales, each from some element on.
+    /// Of weights and what goes into them, each from some element on.
     Packed(SmallVec<[(Name, usize); 2]>, Packing),
 }
 

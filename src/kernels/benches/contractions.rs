@@ -5,8 +5,12 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use irpass_kernels::conv::{Conv, ConvAxis, ConvShape, ConvWeightGradient, IntConv, WeightStrides, Weights, ZeroPoint};
+use irpass_kernels::conv::integer::{self, Bytes, IntConv, Parameter, Step};
+use irpass_kernels::conv::{Conv, ConvAxis, ConvShape, ConvWeightGradient, WeightStrides, Weights};
+use irpass_kernels::fused::Binary;
+use irpass_kernels::gemm::quantised::{QuantisedGemm, QuantisedWeights};
 use irpass_kernels::gemm::{Activation, Epilogue, Gemm, GemmShape, Rhs, gemm_f64};
+use irpass_kernels::math::Levels;
 use irpass_kernels::simd::{Simd, Vector};
 use irpass_kernels::{Context, dispatch};
 
@@ -137,13 +141,48 @@ impl Bench {
     }
 
     fn other_types(&self, size: usize) {
-        let (cx, len, zero) = (&self.cx, size * size, ZeroPoint::default());
+        let (cx, len) = (&self.cx, size * size);
         let (shape, a, mut c) = (GemmShape::contiguous(size, size, size, false, false), vec![0.5; len], vec![0.0; len]);
         self.report(format!("float64 {size}x{size}x{size}"), size * len, || gemm_f64(cx, &shape, &a, &a, &mut c));
-        let (dense, a, mut c) = (IntConv::new(cx, &ConvShape::dense(size, size, size)), vec![1u8; len], vec![0; len]);
-        let [mut packed, mut scratch] = [dense.packed_len(), dense.scratch_len()].map(Buffer::new);
-        let run = || dense.run(cx, &a, zero, packed.get(), &mut c, scratch.get());
-        self.report(format!("int8 {size}x{size}x{size}"), size * len, run);
+        self.integers(&format!("{size}x{size}x{size}"), &ConvShape::dense(size, size, size), size * len);
+    }
+
+    /// From bytes to bytes, with a scale and a bias for each channel.
+    fn integers(&self, name: &str, shape: &ConvShape, multiply_adds: usize) {
+        let (cx, conv, data) = (&self.cx, IntConv::new(&self.cx, shape), vec![1; shape.input_len()]);
+        let (weights, mut output) = (vec![1; shape.out_channels * shape.weights.output], vec![0; shape.output_len()]);
+        let [mut packed, mut scratch] = [conv.packed_bytes() / 4, conv.scratch_len()].map(Buffer::new);
+        let (packed, scales) = (bytemuck::cast_slice_mut(packed.get()), vec![0.3f32; shape.out_channels]);
+        conv.pack(cx, Bytes { bytes: &weights, is_signed: true }, &[0], packed);
+        let (by, levels) = ([Parameter::Columns(0), Parameter::Single(1)], Levels { to_even: true, range: [0, 255] });
+        let steps = [
+            Step::Dequantize(by),
+            Step::Float(Binary::Add, by[0]),
+            Step::Quantize(levels, [Parameter::Single(0), by[1]]),
+        ];
+        let epilogue = integer::Epilogue {
+            steps: &steps,
+            operands: &[bytemuck::cast_slice(&scales), bytemuck::bytes_of(&0)],
+            gives_bytes: true,
+        };
+        let run = || {
+            conv.run(cx, (Bytes { bytes: &data, is_signed: false }, 3), packed, &epilogue, &mut output, scratch.get())
+        };
+        self.report(format!("int8 {name} {}", conv.algorithm()), multiply_adds, run);
+    }
+
+    fn quantised_weights(&self, [m, n, k]: [usize; 3], bits: usize, rounds_data: bool) {
+        let (strides, scale_strides, zero_point_strides) = ([1, k], [1, k / 32], [0, 0]);
+        let weights =
+            QuantisedWeights { n, k, bits, is_signed: false, block: 32, strides, scale_strides, zero_point_strides };
+        let (cx, gemm) = (&self.cx, QuantisedGemm::new(&self.cx, m, &weights, rounds_data));
+        let [mut a, mut b, mut c, mut scratch] = [m * k, gemm.packed_len(), m * n, gemm.scratch_len()].map(Buffer::new);
+        let run = || gemm.run(cx, a.get(), b.get(), c.get(), &Epilogue::default(), scratch.get());
+        self.report(
+            format!("{bits}-bit weights {m}x{n}x{k}{}", if rounds_data { " rounded" } else { "" }),
+            m * n * k,
+            run,
+        );
     }
 
     /// Rates count the operations of the direct algorithm, so Winograd's can pass the peak.
@@ -170,7 +209,9 @@ impl Bench {
                 conv.run(cx, source.get(), packed.get(), target.get(), &epilogue, scratch.get());
             });
         }
-        if batch > 1 {
+        if batch == 1 {
+            self.integers(&name, &shape, work);
+        } else {
             let plan = ConvWeightGradient::new(cx, &shape);
             let mut scratch = Buffer::new(plan.scratch_len());
             let run = || plan.run(cx, source.get(), target.get(), weights.get(), scratch.get());
@@ -187,5 +228,10 @@ fn main() {
     let bench = Bench { cx, filters };
     MATMULS.iter().for_each(|&matmul| bench.matmul(matmul));
     bench.other_types(512);
+    for rows in [1, 4, 64] {
+        for (bits, rounds_data) in [(4, false), (4, true), (8, false), (8, true)] {
+            bench.quantised_weights([rows, 1536, 576], bits, rounds_data);
+        }
+    }
     CONVOLUTIONS.iter().for_each(|&convolution| bench.convolution(convolution));
 }

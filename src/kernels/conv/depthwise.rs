@@ -10,7 +10,6 @@ use super::shape::{Axis, Correlation, dot, unravel};
 use super::window::{Boxes, Region};
 use crate::gemm::block::{MAX_ROWS, Rows, part};
 use crate::gemm::epilogue::Finish;
-use crate::gemm::tile::{Arithmetic, multiply_add};
 use crate::gemm::workers;
 use crate::simd::{Isa, MAX_LANES, Simd, Vector};
 use crate::{Context, dispatch, with_simd};
@@ -27,7 +26,6 @@ const WIDE_BLOCK_CHANNELS: usize = 2 * MAX_LANES;
 #[derive(Clone, Debug)]
 pub(super) struct Depthwise {
     isa: Isa,
-    arithmetic: Arithmetic,
     shape: Correlation,
     boxes: Boxes,
     workers: usize,
@@ -51,11 +49,11 @@ pub(super) fn cycles(isa: Isa, shape: &Correlation) -> usize {
 }
 
 impl Depthwise {
-    pub fn new(cx: &Context, shape: Correlation, arithmetic: Arithmetic) -> Self {
+    pub fn new(cx: &Context, shape: Correlation) -> Self {
         let workers = workers(cx, cycles(cx.isa(), &shape));
         let pixels = (TABLE_ENTRIES / shape.taps().max(1)).min(shape.pixels().div_ceil(2 * workers - 1));
         let boxes = Boxes::new(shape.sizes(), pixels.clamp(3 * TILE_PIXELS, MAX_ROWS));
-        Self { isa: cx.isa(), arithmetic, shape, boxes, workers }
+        Self { isa: cx.isa(), shape, boxes, workers }
     }
 
     pub fn packed_len(&self) -> usize {
@@ -106,7 +104,7 @@ impl Depthwise {
             };
             // SAFETY: the table holds pixels of the input, and no two tasks have an output in common.
             with_simd!(self.isa, |simd| unsafe {
-                task.run(simd, self.arithmetic);
+                task.run(simd);
                 operands.finish.complete(simd, &c_rows, 0, shape.groups);
             });
         });
@@ -141,7 +139,7 @@ impl Depthwise {
 }
 
 impl Task<'_> {
-    unsafe fn run<S: Simd>(&self, simd: S, arithmetic: Arithmetic) {
+    unsafe fn run<S: Simd>(&self, simd: S) {
         macro_rules! tiles {
             (<$($shape:tt),*>($pixels:expr, $channels:expr)) => {
                 if !$pixels.is_empty() && !$channels.is_empty() {
@@ -155,11 +153,6 @@ impl Task<'_> {
         }
         let pixels = self.c_rows.len();
         let (tiled, untiled) = (0..pixels - pixels % TILE_PIXELS, pixels - pixels % TILE_PIXELS..pixels);
-        if arithmetic == Arithmetic::IntPairs {
-            tiles!(<TILE_PIXELS, 1, 1, 1, true>(tiled, (0..self.channels)));
-            tiles!(<1, 1, 1, 1, true>(untiled, (0..self.channels)));
-            return;
-        }
         let paired = 0..self.channels - self.channels % (2 * S::LANES);
         // Any width from six on is a sum of fours and threes.
         macro_rules! lines {
@@ -169,8 +162,8 @@ impl Task<'_> {
                     for line in (0..pixels).step_by(self.width) {
                         let end = line + self.width;
                         let threes = end - 3 * (self.width.next_multiple_of(4) - self.width)..end;
-                        tiles!(<4, 2, $taps, $stride, false>((line..threes.start), channels));
-                        tiles!(<3, 2, $taps, $stride, false>(threes, channels));
+                        tiles!(<4, 2, $taps, $stride>((line..threes.start), channels));
+                        tiles!(<3, 2, $taps, $stride>(threes, channels));
                     }
                 }
             }};
@@ -182,27 +175,20 @@ impl Task<'_> {
             (5, 2, 1, 6..) => lines!(5, 2),
             (7, 1, 1, 6..) => lines!(7, 1),
             _ => {
-                tiles!(<TILE_PIXELS, 2, 1, 1, false>(tiled, paired));
-                tiles!(<1, 2, 1, 1, false>(untiled, paired));
+                tiles!(<TILE_PIXELS, 2, 1, 1>(tiled, paired));
+                tiles!(<1, 2, 1, 1>(untiled, paired));
             }
         }
         let rest = paired.end..self.channels;
-        tiles!(<TILE_PIXELS, 1, 1, 1, false>(tiled, rest));
-        tiles!(<1, 1, 1, 1, false>(untiled, rest));
+        tiles!(<TILE_PIXELS, 1, 1, 1>(tiled, rest));
+        tiles!(<1, 1, 1, 1>(untiled, rest));
     }
 
     /// Goes `P` pixels, `V` vectors and `TAPS` taps at a time; only single vectors may be partial.
     ///
     /// Several taps share their loads. They must be adjacent, and the pixels in one line, `STRIDE` inputs apart.
     #[inline(always)]
-    unsafe fn tiles<
-        S: Simd,
-        const P: usize,
-        const V: usize,
-        const TAPS: usize,
-        const STRIDE: usize,
-        const INT: bool,
-    >(
+    unsafe fn tiles<S: Simd, const P: usize, const V: usize, const TAPS: usize, const STRIDE: usize>(
         &self,
         simd: S,
         pixels: Range<usize>,
@@ -230,7 +216,7 @@ impl Task<'_> {
                             let values = read(simd, source.add(channel), lanes);
                             for (pixel, sums) in sums.iter_mut().enumerate() {
                                 if let Some(factors) = factors.get(column.wrapping_sub(pixel * STRIDE)) {
-                                    accumulate::<_, V, INT>(sums, &values, factors);
+                                    accumulate::<_, V>(sums, &values, factors);
                                 }
                             }
                         }
@@ -255,9 +241,9 @@ unsafe fn read<S: Simd, const V: usize>(simd: S, from: *const f32, lanes: usize)
 }
 
 #[inline(always)]
-fn accumulate<F: Vector, const V: usize, const INT: bool>(sums: &mut [F; V], values: &[F; V], weights: &[F; V]) {
+fn accumulate<F: Vector, const V: usize>(sums: &mut [F; V], values: &[F; V], weights: &[F; V]) {
     for v in 0..V {
-        sums[v] = multiply_add::<_, INT>(values[v], weights[v], sums[v]);
+        sums[v] = values[v].mul_add(weights[v], sums[v]);
     }
 }
 
@@ -302,7 +288,7 @@ fn add_products<S: Simd>(simd: S, input: &[f32], stride: usize, gradient: &[f32]
                 for pixel in 0..pixels {
                     let values = read(simd, input.as_ptr().add(pixel * stride + channel), $lanes);
                     let factors = read(simd, gradient.as_ptr().add(pixel * channels + channel), $lanes);
-                    accumulate::<_, $vectors, false>(&mut totals, &values, &factors);
+                    accumulate::<_, $vectors>(&mut totals, &values, &factors);
                 }
                 for total in totals {
                     let lanes = $lanes;

@@ -9,7 +9,6 @@ use crate::gemm::block::{
     Block, Lhs, MAX_ROWS, PASS_STEPS, Panels, RESIDENT_FLOATS, Rows, even_part, panel_width, part,
 };
 use crate::gemm::pack::{ALIGNMENT, aligned};
-use crate::gemm::tile::Arithmetic;
 use crate::gemm::{cycles, workers};
 use crate::pool::parts_to_balance;
 use crate::simd::Isa;
@@ -20,7 +19,6 @@ const FEW_PIXELS: usize = 56;
 #[derive(Clone, Debug)]
 pub(super) struct Direct {
     isa: Isa,
-    arithmetic: Arithmetic,
     shape: Correlation,
     boxes: Boxes,
     window: Window,
@@ -35,7 +33,7 @@ pub(super) struct Direct {
 }
 
 impl Direct {
-    pub fn new(cx: &Context, shape: Correlation, arithmetic: Arithmetic) -> Self {
+    pub fn new(cx: &Context, shape: Correlation) -> Self {
         let (isa, depth) = (cx.isa(), shape.taps().saturating_mul(shape.inputs));
         let width = panel_width(isa, shape.outputs);
         let columns = shape.outputs.next_multiple_of(width);
@@ -77,20 +75,7 @@ impl Direct {
         let segments = (0..taps).step_by(run).map(|tap| dot(shape.tap(tap), window.tap_strides)).collect();
         let task_columns = shape.outputs.div_ceil(column_parts).next_multiple_of(width);
         let steps = run * shape.inputs;
-        Self {
-            isa,
-            arithmetic,
-            shape,
-            boxes,
-            window,
-            segments,
-            steps,
-            width,
-            task_groups,
-            task_columns,
-            workers,
-            cycles,
-        }
+        Self { isa, shape, boxes, window, segments, steps, width, task_groups, task_columns, workers, cycles }
     }
 
     fn depth(&self) -> usize {
@@ -155,7 +140,6 @@ impl Direct {
                 let start = window.wrapping_add(index * shape.inputs);
                 let columns = group * shape.outputs + outputs.start..group * shape.outputs + outputs.end;
                 let block = Block {
-                    arithmetic: self.arithmetic,
                     a: Lhs { start, rows: &a_rows, segments: &self.segments, steps: self.steps, step: 1 },
                     b: panels.skip(0, group * self.panels() * self.width + outputs.start),
                     finish: operands.finish,

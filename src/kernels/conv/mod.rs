@@ -4,7 +4,7 @@
 
 mod depthwise;
 mod direct;
-mod integer;
+pub mod integer;
 mod pack;
 mod shape;
 #[cfg(test)]
@@ -13,7 +13,6 @@ mod weight_gradient;
 mod window;
 mod winograd;
 
-pub use integer::{Byte, IntConv, ZeroPoint, convolve_by_terms};
 pub use shape::{ConvAxis, ConvShape, WeightStrides};
 pub use weight_gradient::ConvWeightGradient;
 
@@ -21,7 +20,6 @@ use crate::Context;
 use crate::gemm::epilogue::Finish;
 use crate::gemm::pack::ALIGNMENT;
 use crate::gemm::storage::Storage;
-use crate::gemm::tile::Arithmetic;
 use crate::gemm::{Epilogue, Gemm, Rhs};
 use crate::subnormal::{self, Lines, Shifts};
 use depthwise::Depthwise;
@@ -67,11 +65,11 @@ impl Phase {
         if let Some(matmul) = shape.as_matmul() {
             Self::Matmul(Gemm::new(cx, &matmul, Rhs::Packed))
         } else if shape.is_depthwise() {
-            Self::Depthwise(Depthwise::new(cx, shape, Arithmetic::Float))
+            Self::Depthwise(Depthwise::new(cx, shape))
         } else if let Some(winograd) = Winograd::new(cx, shape, weights) {
             Self::Winograd(winograd)
         } else {
-            Self::Direct(Direct::new(cx, shape, Arithmetic::Float))
+            Self::Direct(Direct::new(cx, shape))
         }
     }
 

@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
+use super::integer::{self, Bytes, IntConv};
 use super::*;
 use crate::gemm::Residual;
 use crate::gemm::testing::{RandomEpilogue, assert_threads_agree, poisoned};
-use crate::testing::{Random, assert_close, contexts, indices};
+use crate::testing::{Random, assert_close, byte_contexts, contexts, indices};
 
 fn weights_len(shape: &ConvShape) -> usize {
     shape.out_channels * shape.in_channels / shape.groups * shape.axes.iter().map(|axis| axis.kernel).product::<usize>()
@@ -289,38 +290,70 @@ fn far_strides_and_padding_need_little_memory() {
     check(&mut random, &shape, 5e-6);
 }
 
-#[test]
-fn integer_convolutions_are_exact() {
-    let mut random = Random(5);
-    for _ in 0..600 {
-        let shape = random_shape(&mut random);
-        let input: Vec<_> = (0..shape.input_len()).map(|_| random.below(256) as u8).collect();
-        let weights: Vec<_> = (0..weights_len(&shape)).map(|_| random.below(256) as i8).collect();
-        let count = random.pick(&[1, shape.out_channels]);
-        let points: Vec<_> = (0..=count).map(|_| random.pick(&[0, 0, 128, -128, 255, 32_000, -32_000])).collect();
-        let mut expected = vec![0i32; shape.output_len()];
-        for_each_term(&shape, |i, w, o| {
-            let term = (i32::from(input[i]) - points[count]) * (i32::from(weights[w]) - points[o % count]);
-            expected[o] = expected[o].wrapping_add(term);
-        });
-        let points: Vec<_> = points.into_iter().map(|point| ZeroPoint::new(point).unwrap()).collect();
-        for cx in contexts() {
-            let (conv, mut output) = (IntConv::new(&cx, &shape), vec![1; expected.len()]);
-            let mut packed = poisoned(conv.packed_len());
-            conv.pack(&cx, &weights, &points[..count], &mut packed);
-            conv.run(&cx, &input, points[count], &packed, &mut output, &mut poisoned(conv.scratch_len()));
-            assert_eq!(output, expected, "{shape:?}");
-        }
-    }
-    assert_eq!(ZeroPoint::new(40_000), None);
+/// Checks the sums, and that the weights can be unpacked. Returns the algorithms used.
+fn check_integers(random: &mut Random, shape: &ConvShape, is_extreme: bool) -> BTreeSet<&'static str> {
+    let is_signed = [(); 2].map(|()| random.below(2) == 0);
+    let value = |side: usize, byte: u8| if is_signed[side] { i32::from(byte as i8) } else { byte.into() };
+    // The greatest data and the least weights.
+    let extremes = [if is_signed[0] { 127 } else { 255 }, if is_signed[1] { 128 } else { 0 }];
+    let [input, weights] = [(0, shape.input_len()), (1, weights_len(shape))].map(|(side, len)| {
+        Vec::from_iter((0..len).map(|_| if is_extreme { extremes[side] } else { random.below(256) as u8 }))
+    });
+    let (count, correlation) = (random.pick(&[1, shape.out_channels]), shape.forward());
+    let may_be_far = [!correlation.axes.iter().any(|axis| axis.is_padded()), !correlation.is_depthwise()];
+    let mut zero_point = |side: usize| match random.below(8) {
+        0 if may_be_far[side] => random.pick(&[300, -40_000, i32::MAX]),
+        ..4 => value(side, random.below(256) as u8),
+        _ => value(side, if is_signed[side] { 0 } else { 128 }),
+    };
+    let (point, points) = (zero_point(0), Vec::from_iter((0..count).map(|_| zero_point(1))));
+    let mut expected = vec![0i32; shape.output_len()];
+    for_each_term(shape, |i, w, o| {
+        let factors = [value(0, input[i]).wrapping_sub(point), value(1, weights[w]).wrapping_sub(points[o % count])];
+        expected[o] = expected[o].wrapping_add(factors[0].wrapping_mul(factors[1]));
+    });
+    let [data, plain] = [(0, &input), (1, &weights)].map(|(side, bytes)| Bytes { bytes, is_signed: is_signed[side] });
+    let algorithm = |cx: Context| {
+        let (conv, mut output, mut again) = (IntConv::new(&cx, shape), vec![1; expected.len()], vec![0; weights.len()]);
+        let (mut packed, mut scratch) = (poisoned(conv.packed_bytes() / 4), poisoned(conv.scratch_len()));
+        let (packed, epilogue) = (bytemuck::cast_slice_mut(&mut packed), integer::Epilogue::default());
+        conv.pack(&cx, plain, &points, packed);
+        conv.run(&cx, (data, point), packed, &epilogue, bytemuck::cast_slice_mut(&mut output), &mut scratch);
+        conv.unpack(packed, is_signed[1], &mut again);
+        assert!(output == expected && again == weights, "{conv:?}");
+        conv.algorithm()
+    };
+    byte_contexts().map(algorithm).collect()
 }
 
 #[test]
-fn an_integer_matmul_takes_rows_of_weights() {
-    let cx = Context::new(1);
-    let (dense, zero, mut output) = (IntConv::new(&cx, &ConvShape::dense(1, 2, 3)), ZeroPoint::default(), [0; 2]);
-    let mut packed = poisoned(dense.packed_len());
-    dense.pack(&cx, &[1i8, 2, 3, -4, -5, -6], &[zero], &mut packed);
-    dense.run(&cx, &[1u8, 10, 100], zero, &packed, &mut output, &mut poisoned(dense.scratch_len()));
-    assert_eq!(output, [321, -654]);
+fn integer_convolutions_are_exact() {
+    let (mut random, mut algorithms) = (Random(5), BTreeSet::new());
+    for _ in 0..300 {
+        let shape = random_shape(&mut random);
+        if shape.input_len() > 0 && shape.output_len() > 0 {
+            algorithms.extend(check_integers(&mut random, &shape, false));
+        }
+    }
+    for (batch, channels, [height, width], pad) in [(2, [1, 28, 25], [7, 6], 1), (1, [2, 24, 70], [8, 9], 0)] {
+        let axes = [ConvAxis::UNIT, axis(height, 3, 1, 1, [pad; 2]), axis(width, 3, 1, 1, [pad, 2])];
+        let shape = shape(&mut random, batch, channels, axes);
+        for is_extreme in [false, false, true] {
+            algorithms.extend(check_integers(&mut random, &shape, is_extreme));
+        }
+    }
+    assert!(["direct", "depthwise", "winograd"].iter().all(|name| algorithms.contains(name)));
+}
+
+#[test]
+fn integer_convolutions_of_several_tasks_are_exact() {
+    let (mut random, side) = (Random(6), |size| axis(size, 3, 1, 1, [1; 2]));
+    let cases = [([1, 24, 24], [23, 19], false), ([150, 1, 1], [15, 14], false), ([1, 1824, 24], [6, 6], true)];
+    for (channels, [height, width], is_extreme) in cases {
+        let shape = shape(&mut random, 1, channels, [ConvAxis::UNIT, side(height), side(width)]);
+        check_integers(&mut random, &shape, is_extreme);
+    }
+    for [m, n, k] in [[1, 300, 130], [140, 200, 67]] {
+        check_integers(&mut random, &ConvShape::dense(m, n, k), false);
+    }
 }

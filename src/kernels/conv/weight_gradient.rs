@@ -14,7 +14,6 @@ use crate::gemm::block::{Block, Lhs, MAX_ROWS, Panels, RESIDENT_FLOATS, Rows, ev
 use crate::gemm::epilogue::Finish;
 use crate::gemm::pack::{ALIGNMENT, Matrix, aligned};
 use crate::gemm::storage::Storage;
-use crate::gemm::tile::Arithmetic;
 use crate::gemm::{Epilogue, Gemm, GemmShape, Rhs, cycles, workers};
 use crate::pool::{Pace, SharedMut};
 use crate::simd::Isa;
@@ -252,7 +251,6 @@ impl Sums {
                     );
                 }
                 let block = Block {
-                    arithmetic: Arithmetic::Float,
                     a: Lhs { start, rows: &a_rows, segments: &lines, steps, step },
                     b,
                     finish: Finish::store(share.sums).with_shifts(share.shifts).pass(unit == share.units.start, false),

@@ -79,7 +79,7 @@ impl Region {
 /// Where the input of a box lies: in a copy, or in the input itself.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Window {
-    /// The floats of the copy; zero if there is none.
+    /// The elements of the copy; zero if there is none.
     pub len: usize,
     /// From one image, or output pixel along an axis, to the next.
     pub pixel_strides: [usize; 4],
@@ -132,6 +132,20 @@ impl Window {
         if self.len == 0 {
             return input.as_ptr().wrapping_add(dot(region.start, self.pixel_strides) + channels.start);
         }
+        self.fill(shape, region, channels, input, copy, (0.0, |from, to: &mut [f32]| to.copy_from_slice(from)));
+        copy.as_ptr()
+    }
+
+    /// Makes the copy, given the padding and a function that converts a run of the input.
+    pub fn fill<A, B: Copy>(
+        &self,
+        shape: &Correlation,
+        region: &Region,
+        channels: Range<usize>,
+        input: &[A],
+        copy: &mut [B],
+        how @ (padding, _): (B, impl Fn(&[A], &mut [B]) + Copy),
+    ) {
         let strides = shape.input_strides();
         let line_len = self.slots(shape, region, 2).len() * self.slot_strides[2];
         for image in 0..region.extents[0] {
@@ -141,14 +155,13 @@ impl Window {
                     let line = &mut copy[at..at + line_len];
                     if z < shape.axes[0].input && y < shape.axes[1].input {
                         let source = &input[dot([region.start[0] + image, z, y, 0], strides)..];
-                        self.copy_line(shape, region, channels.clone(), source, line);
+                        self.copy_line(shape, region, channels.clone(), source, line, how);
                     } else {
-                        line.fill(0.0);
+                        line.fill(padding);
                     }
                 }
             }
         }
-        copy.as_ptr()
     }
 
     /// The input coordinate of each slot along axis `i`.
@@ -164,31 +177,32 @@ impl Window {
         })
     }
 
-    fn copy_line(
+    fn copy_line<A, B: Copy>(
         &self,
         shape: &Correlation,
         region: &Region,
         channels: Range<usize>,
-        source: &[f32],
-        line: &mut [f32],
+        source: &[A],
+        line: &mut [B],
+        (padding, convert): (B, impl Fn(&[A], &mut [B])),
     ) {
         let (axis, pixel, slot) = (&shape.axes[2], shape.groups * shape.inputs, self.slot_strides[2]);
         if !self.unfolded[2] && channels.len() == pixel {
             let first = axis.source(region.start[3], 0);
             let present = inside(first as isize, 1, line.len() / slot, axis.input);
-            line[..present.start * slot].fill(0.0);
-            line[present.end * slot..].fill(0.0);
+            line[..present.start * slot].fill(padding);
+            line[present.end * slot..].fill(padding);
             if !present.is_empty() {
                 let source = &source[first.wrapping_add(present.start) * pixel..][..present.len() * pixel];
-                line[present.start * slot..present.end * slot].copy_from_slice(source);
+                convert(source, &mut line[present.start * slot..present.end * slot]);
             }
             return;
         }
         for (slot, x) in line.chunks_exact_mut(slot).zip(self.slots(shape, region, 2)) {
             if x < axis.input {
-                slot[..channels.len()].copy_from_slice(&source[x * pixel..][channels.clone()]);
+                convert(&source[x * pixel..][channels.clone()], &mut slot[..channels.len()]);
             } else {
-                slot.fill(0.0);
+                slot.fill(padding);
             }
         }
     }

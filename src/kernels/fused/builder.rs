@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::call::{Invocation, MAX_OPERANDS, Operand};
 use super::op::{Binary, Compare, Op, Reduce, Unary};
 use super::program::Program;
+use crate::math::Levels;
 use crate::simd::{Isa, Portable};
 use crate::{DType, View};
 
@@ -171,6 +172,22 @@ impl Builder {
     pub fn rescale(&mut self, [x, factor, shift]: [Value; 3], away_from_zero: bool) -> Value {
         assert!([x, factor, shift].iter().all(|&operand| self.element(operand) == DType::I32));
         self.add(Node::Apply(Op::Rescale { away_from_zero }, vec![x, factor, shift]), DType::I32)
+    }
+
+    /// The `I32` that stands for an `F32`, given a scale of `F32` and a zero point of `I32`.
+    pub fn quantize(&mut self, [x, scale, zero_point]: [Value; 3], Levels { to_even, range }: Levels) -> Value {
+        assert!(self.element(x) == DType::F32 && self.element(scale) == DType::F32);
+        let steps = self.add(Node::Apply(Op::Steps { to_even }, vec![x, scale]), DType::F32);
+        let [least, greatest] = range.map(|bound| self.constant(DType::F32, bound.into()));
+        let operands = vec![steps, self.cast(zero_point, DType::F32), least, greatest];
+        self.add(Node::Apply(Op::Level, operands), DType::I32)
+    }
+
+    /// The `F32` that an integer stands for, likewise.
+    pub fn dequantize(&mut self, [level, scale, zero_point]: [Value; 3]) -> Value {
+        assert!(self.element(scale) == DType::F32 && self.element(zero_point) == DType::I32);
+        let level = self.cast(level, DType::I32);
+        self.add(Node::Apply(Op::Dequantize, vec![level, scale, zero_point]), DType::F32)
     }
 
     /// Reduces each row. As an operand, the result stands for every element of its row.

@@ -121,6 +121,12 @@ pub(super) fn kernel_for(op: Op) -> Option<Kernel> {
         Op::SelectIf(Compare::LessEqual) => map!(s, [a, b, c, d] => Vector::select(a.le(b), c, d)),
         Op::Chain { first, second, swapped } => chain(first, second, swapped),
         Op::ExpOfDifference => map!(s, [a, b] => math::exp(s, a - b)),
+        Op::Steps { to_even: true } => map!(s, [a, b] => (a / b).round_ties_even()),
+        Op::Steps { to_even: false } => map!(s, [a, b] => math::round(s, a / b)),
+        Op::Level => {
+            map!(s, [steps, zero_point, least, greatest] => math::level(s, steps, zero_point, [least, greatest]))
+        }
+        Op::Dequantize => map!(s, [level, scale, zero_point] => math::dequantize(level, scale, zero_point)),
         Op::Reduce(Reduce::Sum) => fold!(0.0, [x] => x, Add::add, Vector::reduce_sum),
         Op::Reduce(Reduce::Max) => fold!(f32::NEG_INFINITY, [x] => x, Vector::max, Vector::reduce_max),
         Op::Reduce(Reduce::Min) => fold!(f32::INFINITY, [x] => x, Vector::min, Vector::reduce_min),

@@ -23,6 +23,7 @@ mod tiling;
 
 pub use builder::{Builder, Value};
 pub use op::{Binary, Compare, Reduce, Unary};
+pub(crate) use plain::rescale;
 pub use program::{DivisionByZero, Program};
 
 #[cfg(test)]

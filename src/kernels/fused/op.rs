@@ -111,6 +111,14 @@ pub(super) enum Op {
     Rescale {
         away_from_zero: bool,
     },
+    /// `a / b`, rounded to a whole number, on `f32`.
+    Steps {
+        to_even: bool,
+    },
+    /// [`math::level`](crate::math::level), from four `f32` to an `i32`.
+    Level,
+    /// [`math::dequantize`](crate::math::dequantize), to an `f32`.
+    Dequantize,
     /// One value per row.
     Reduce(Reduce),
     /// The sum of `a * b` over each row, on `f32`.
@@ -122,6 +130,7 @@ impl Op {
     pub(super) fn kernel(self, element: DType) -> Option<Kernel> {
         match self {
             Self::Cast(to) => cast::kernel_for(element, to),
+            Self::Dequantize => float::kernel_for(self),
             _ => float::kernel_for(self).filter(|_| element == DType::F32).or_else(|| plain::kernel_for(self, element)),
         }
     }

@@ -128,7 +128,7 @@ pub(super) fn kernel_for(op: Op, element: DType) -> Option<Kernel> {
 }
 
 #[inline(always)]
-fn rescale(x: i32, factor: i32, shift: i32, away_from_zero: bool) -> i32 {
+pub(crate) fn rescale(x: i32, factor: i32, shift: i32, away_from_zero: bool) -> i32 {
     let product = i64::from(x) * i64::from(factor);
     let right = shift.clamp(1, 63);
     let rounded = product.wrapping_add((1 << (right - 1)) - i64::from(away_from_zero & (product < 0))) >> right;

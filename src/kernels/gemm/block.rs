@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::epilogue::Finish;
-use super::tile::{Arithmetic, Sweep, TILE_ROWS, panel_vectors, panels_per_tile};
+use super::tile::{Sweep, TILE_ROWS, panel_vectors, panels_per_tile};
 use crate::pool::Pace;
 use crate::simd::{Isa, Simd};
 use crate::with_simd;
@@ -104,7 +104,6 @@ impl Panels {
 pub(super) struct Next(pub *const f32, pub usize);
 
 pub(crate) struct Block<'a> {
-    pub arithmetic: Arithmetic,
     pub a: Lhs<'a>,
     pub b: Panels,
     pub finish: Finish,
@@ -131,8 +130,7 @@ impl Block<'_> {
     unsafe fn passes<S: Simd>(&self, simd: S, next: Option<Next>) {
         let Lhs { segments, steps, step, .. } = self.a;
         let depth = segments.len() * steps;
-        // An integer sum cannot be resumed by a float addition.
-        if depth <= PASS_STEPS || self.arithmetic == Arithmetic::IntPairs {
+        if depth <= PASS_STEPS {
             // SAFETY: the caller vouches for the block.
             return unsafe { self.pass(simd, next) };
         }
@@ -163,8 +161,8 @@ impl Block<'_> {
             // SAFETY: the caller vouches for the block.
             return unsafe { self.shifted_pass(simd) };
         }
-        let runs = tile_runs(rows, self.arithmetic);
-        let wide = panels_per_tile::<S>(rows, self.arithmetic);
+        let runs = tile_runs(rows);
+        let wide = panels_per_tile::<S>(rows);
         // The next panel arrives evenly over this one's tiles, so that cold weights cost no time of their own.
         let row_bytes = if b.step == b.width { next.map_or(4 * b.width, |next| next.1) } else { 0 };
         let ahead_bytes = row_bytes.div_ceil(runs[0].1 + runs[1].1);
@@ -196,7 +194,7 @@ impl Block<'_> {
                     columns,
                 };
                 // SAFETY: the sweep is a part of the block.
-                unsafe { sweep.run(simd, tile_rows, self.arithmetic) };
+                unsafe { sweep.run(simd, tile_rows) };
                 ahead = ahead.wrapping_byte_add(tiles * a.segments.len() * a.steps * ahead_bytes);
             }
             (column, panel) = (column + columns, following);
@@ -205,14 +203,8 @@ impl Block<'_> {
 }
 
 /// Splits `rows` into two runs of `(rows per tile, tiles)`, evenly, since a short tile runs below the peak.
-fn tile_runs(rows: usize, arithmetic: Arithmetic) -> [(usize, usize); 2] {
-    match arithmetic {
-        Arithmetic::Float => {
-            let tiles = rows.div_ceil(TILE_ROWS);
-            let (short, long_tiles) = (rows / tiles, rows % tiles);
-            [(short + 1, long_tiles), (short, tiles - long_tiles)]
-        }
-        // Each integer product needs a register of its own, and has no latency to hide.
-        Arithmetic::IntPairs => [(5, rows / 5), (1, rows % 5)],
-    }
+pub(crate) fn tile_runs(rows: usize) -> [(usize, usize); 2] {
+    let tiles = rows.div_ceil(TILE_ROWS);
+    let (short, long_tiles) = (rows / tiles, rows % tiles);
+    [(short + 1, long_tiles), (short, tiles - long_tiles)]
 }

@@ -89,7 +89,7 @@ impl Epilogue<'_> {
 impl Activation {
     /// Works on `len` floats from each of `starts` on.
     #[inline(always)]
-    unsafe fn apply_curve<S: Simd>(self, simd: S, output: *mut f32, starts: &[usize], len: usize) {
+    pub(crate) unsafe fn apply_curve<S: Simd>(self, simd: S, output: *mut f32, starts: &[usize], len: usize) {
         macro_rules! map {
             ($curve:path) => {
                 for start in starts {

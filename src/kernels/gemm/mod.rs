@@ -9,6 +9,7 @@ pub(crate) mod epilogue;
 pub(crate) mod pack;
 mod packed;
 mod plain;
+pub mod quantised;
 mod shape;
 mod shifted;
 mod split;
@@ -36,7 +37,7 @@ use pack::{ALIGNMENT, Matrix, aligned};
 use split::Split;
 use storage::{Storage, with_storage};
 use stream::Stream;
-use tile::{Arithmetic, TILE_ROWS};
+use tile::TILE_ROWS;
 
 /// A matrix with fewer elements stays in cache, and is packed in 32 bits whatever they are.
 const MIN_NARROWED: usize = 1 << 16;
@@ -296,7 +297,7 @@ impl Gemm {
             };
             let a = Lhs { start, rows: &a_rows, segments: &[0], steps: steps.len(), step };
             let finish = finish.pass(first == 0, steps.end == shape.k);
-            let block = |b, columns| Block { arithmetic: Arithmetic::Float, a, b, finish, c_rows, columns };
+            let block = |b, columns| Block { a, b, finish, c_rows, columns };
             // SAFETY: the block is a part of the task, and B's panels hold whole vectors.
             let multiply = |b: Panels, columns: Range<usize>| unsafe { block(b, columns).run(self.isa) };
             if storage != Storage::F32 {

@@ -16,14 +16,6 @@ pub(crate) const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8
 }
 
-/// What the 32 bits of an element mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Arithmetic {
-    Float,
-    /// The operands hold pairs of `i16`, and the sums are `i32`. Nothing but a plain store may finish them.
-    IntPairs,
-}
-
 /// A column of tiles. Row `i`, step `k` of segment `s` of A is at `a + a_rows[i] + segments[s] + k * a_step`;
 /// B has one row per step, `b_step` apart, through all the segments.
 #[derive(Clone, Copy)]
@@ -47,8 +39,8 @@ pub(super) struct Sweep<'a> {
 }
 
 /// How many panels a tile of `rows` rows should span, so that it has enough sums to hide their latency.
-pub(super) fn panels_per_tile<S: Simd>(rows: usize, arithmetic: Arithmetic) -> usize {
-    if rows <= 2 && arithmetic == Arithmetic::Float { 8 / rows / panel_vectors::<S>() } else { 1 }
+pub(super) fn panels_per_tile<S: Simd>(rows: usize) -> usize {
+    if rows <= 2 { 8 / rows / panel_vectors::<S>() } else { 1 }
 }
 
 impl Sweep<'_> {
@@ -57,59 +49,57 @@ impl Sweep<'_> {
     /// # Safety
     /// Every element that the fields describe must be valid, B's up to whole vectors, and the outputs this thread's
     /// alone. `columns` must be at most one panel, or exactly [`panels_per_tile`] of them.
-    pub unsafe fn run<S: Simd>(&self, simd: S, rows: usize, arithmetic: Arithmetic) {
+    pub unsafe fn run<S: Simd>(&self, simd: S, rows: usize) {
         let vectors = self.columns.div_ceil(S::LANES);
         macro_rules! tiles {
-            ($rows:literal, $vectors:literal, $int:literal) => {
+            ($rows:literal, $vectors:literal) => {
                 simd.vectorize(
                     #[inline(always)]
                     // SAFETY: the caller vouches for the sweep.
-                    || unsafe { self.tiles::<S, $rows, $vectors, $int>(simd) },
+                    || unsafe { self.tiles::<S, $rows, $vectors>(simd) },
                 )
             };
         }
         macro_rules! by_vectors {
-            ($rows:literal, $int:literal) => {
+            ($rows:literal) => {
                 match vectors {
-                    1 => tiles!($rows, 1, $int),
-                    2 => tiles!($rows, 2, $int),
-                    3 if const { panel_vectors::<S>() > 2 } => tiles!($rows, 3, $int),
-                    4 if const { panel_vectors::<S>() > 2 } => tiles!($rows, 4, $int),
+                    1 => tiles!($rows, 1),
+                    2 => tiles!($rows, 2),
+                    3 if const { panel_vectors::<S>() > 2 } => tiles!($rows, 3),
+                    4 if const { panel_vectors::<S>() > 2 } => tiles!($rows, 4),
                     _ => unreachable!("no tile has {rows} rows and {vectors} vectors"),
                 }
             };
         }
-        match (arithmetic, rows) {
-            (Arithmetic::Float, 1) if vectors == 8 => tiles!(1, 8, false),
-            (Arithmetic::Float, 2) if vectors == 4 => tiles!(2, 4, false),
-            (Arithmetic::Float, 1) => by_vectors!(1, false),
-            (Arithmetic::Float, 2) => by_vectors!(2, false),
-            (Arithmetic::Float, 3) => by_vectors!(3, false),
-            (Arithmetic::Float, 4) => by_vectors!(4, false),
-            (Arithmetic::Float, 5) => by_vectors!(5, false),
-            (Arithmetic::Float, 6) => by_vectors!(6, false),
-            (Arithmetic::IntPairs, 1) => by_vectors!(1, true),
-            (Arithmetic::IntPairs, 5) => by_vectors!(5, true),
+        match rows {
+            1 if vectors == 8 => tiles!(1, 8),
+            2 if vectors == 4 => tiles!(2, 4),
+            1 => by_vectors!(1),
+            2 => by_vectors!(2),
+            3 => by_vectors!(3),
+            4 => by_vectors!(4),
+            5 => by_vectors!(5),
+            6 => by_vectors!(6),
             _ => unreachable!("no tile has {rows} rows"),
         }
     }
 
     #[inline(always)]
-    unsafe fn tiles<S: Simd, const R: usize, const V: usize, const INT: bool>(&self, simd: S) {
+    unsafe fn tiles<S: Simd, const R: usize, const V: usize>(&self, simd: S) {
         let finish = self.finish;
         let mut ahead = self.ahead;
         for (a_rows, c_rows) in self.a_rows.as_chunks::<R>().0.iter().zip(self.c_rows.as_chunks::<R>().0) {
             finish.prefetch::<S, R, V>(c_rows, self.column);
             // SAFETY: the caller vouches for the sweep.
             unsafe {
-                let sums = self.sums::<S, R, V, INT>(simd, a_rows, &mut ahead);
+                let sums = self.sums::<S, R, V>(simd, a_rows, &mut ahead);
                 finish.write_tile(simd, sums, c_rows, self.column, self.columns);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn sums<S: Simd, const R: usize, const V: usize, const INT: bool>(
+    unsafe fn sums<S: Simd, const R: usize, const V: usize>(
         &self,
         simd: S,
         a_rows: &[usize; R],
@@ -124,7 +114,7 @@ impl Sweep<'_> {
         macro_rules! step {
             ($a:expr, $b:expr) => {
                 // SAFETY: the caller vouches for A and B.
-                unsafe { self.step::<S, R, V, INT>(simd, &rows, $a, $b, &mut sums) }
+                unsafe { self.step::<S, R, V>(simd, &rows, $a, $b, &mut sums) }
             };
         }
         // Constant strides save the scalar work of each step, which matters on a narrow or a shared core.
@@ -163,7 +153,7 @@ impl Sweep<'_> {
 
     /// Adds the products of each row's element `at` with the row of B at `b`.
     #[inline(always)]
-    unsafe fn step<S: Simd, const R: usize, const V: usize, const INT: bool>(
+    unsafe fn step<S: Simd, const R: usize, const V: usize>(
         &self,
         simd: S,
         rows: &[*const f32; R],
@@ -181,14 +171,8 @@ impl Sweep<'_> {
             // SAFETY: the caller vouches for A.
             let value = simd.splat(unsafe { rows[r].add(at).read() });
             for v in 0..V {
-                sums[r][v] = multiply_add::<_, INT>(value, weights[v], sums[r][v]);
+                sums[r][v] = value.mul_add(weights[v], sums[r][v]);
             }
         }
     }
-}
-
-/// In floats, or with `INT` in [`Arithmetic::IntPairs`].
-#[inline(always)]
-pub(crate) fn multiply_add<F: Vector, const INT: bool>(value: F, weight: F, sum: F) -> F {
-    if INT { value.int_dot_pairs(weight, sum) } else { value.mul_add(weight, sum) }
 }

@@ -4,8 +4,11 @@
 //! neighbours. The coefficients are minimax fits of the relative error; `docs/kernels.md` states the bounds.
 
 mod normal;
+mod quantised;
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LOG2_E};
+
+pub use quantised::{Levels, dequantize, level};
 
 use crate::simd::{Simd, Vector};
 

@@ -1,4 +1,4 @@
-//! The pools that the SIMD loops leave: those of 64-bit elements, and picking from one image by another's maxima.
+//! The pools that the SIMD loops leave: those of bytes and of 64-bit elements, and picking from one image by another's maxima.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -9,6 +9,7 @@ use crate::{Context, DType};
 
 /// The channels that go through a window together.
 const CHANNELS: usize = 64;
+const BYTE_CHANNELS: usize = 32;
 
 macro_rules! with_wide {
     ($element:expr, $name:ident => $body:expr) => {
@@ -17,6 +18,24 @@ macro_rules! with_wide {
 }
 
 impl Pooling {
+    /// As [`Self::run`], for the maxima of bytes over windows that are not empty.
+    pub fn run_bytes(&self, cx: &Context, is_signed: bool, input: &[u8], output: &mut [u8]) {
+        let (rows, row_len, flip) = (self.rows(), self.axes[2].windows.len() * self.channels, u8::from(is_signed) << 7);
+        cx.for_each_chunk(output, row_len, self.cycles / 4, |unit, output| {
+            let image = unit / rows * self.image_lens[0];
+            for ((_, patch), pixel) in self.patches(unit % rows).zip(output.chunks_exact_mut(self.channels)) {
+                let (whole, rest) = pixel.as_chunks_mut::<BYTE_CHANNELS>();
+                whole
+                    .iter_mut()
+                    .zip((image..).step_by(BYTE_CHANNELS))
+                    .for_each(|(results, start)| byte_maxima(&patch, &input[start..], flip, results));
+                if !rest.is_empty() {
+                    byte_maxima(&patch, &input[image + self.channels - rest.len()..], flip, rest);
+                }
+            }
+        });
+    }
+
     /// As [`Self::run`], for elements of 64 bits. A maximum is the element of `values` where `keys` first has its
     /// greatest, or `of_empty_window`. An average does not read `keys`.
     pub fn run_wide(
@@ -76,6 +95,19 @@ impl Pooling {
             }
         });
     }
+}
+
+/// `flip` makes the bytes unsigned.
+#[inline(always)]
+fn byte_maxima(patch: &Patch, input: &[u8], flip: u8, results: &mut [u8]) {
+    let mut tops = [0; BYTE_CHANNELS];
+    patch.for_each(
+        #[inline(always)]
+        |offset| {
+            tops.iter_mut().zip(&input[offset..][..results.len()]).for_each(|(top, x)| *top = (x ^ flip).max(*top))
+        },
+    );
+    results.iter_mut().zip(tops).for_each(|(result, top)| *result = top ^ flip);
 }
 
 #[inline(always)]

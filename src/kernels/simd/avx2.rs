@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::dots::Quads;
 use super::{Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +74,18 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn read_u8(self, from: *const u8) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        F32x8::from_ints(unsafe { _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8_pairs(self, from: *const i8) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        F32x8::from_ints(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
     unsafe fn read_f16(self, from: *const u16) -> F32x8 {
         // SAFETY: the caller vouches for the memory.
         F32x8(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
@@ -101,6 +114,17 @@ impl std::ops::Neg for F32x8 {
 impl Vector for F32x8 {
     type Mask = Self;
     const LANES: usize = 8;
+
+    #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let in_halves = _mm256_shuffle_epi8(self.ints(), _mm256_set1_epi32(0x0c08_0400));
+            let together =
+                _mm_unpacklo_epi32(_mm256_castsi256_si128(in_halves), _mm256_extracti128_si256::<1>(in_halves));
+            _mm_storel_epi64(to.cast(), together);
+        }
+    }
 
     #[inline(always)]
     unsafe fn write(self, to: *mut f32) {
@@ -157,6 +181,14 @@ impl Vector for F32x8 {
         fn int_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.ints())) }
         fn int_add(self, other: Self) -> Self { Self::from_ints(_mm256_add_epi32(self.ints(), other.ints())) }
         fn int_sub(self, other: Self) -> Self { Self::from_ints(_mm256_sub_epi32(self.ints(), other.ints())) }
+        fn int_mul(self, other: Self) -> Self { Self::from_ints(_mm256_mullo_epi32(self.ints(), other.ints())) }
+        fn int_max(self, other: Self) -> Self { Self::from_ints(_mm256_max_epi32(self.ints(), other.ints())) }
+        fn int_min(self, other: Self) -> Self { Self::from_ints(_mm256_min_epi32(self.ints(), other.ints())) }
+        fn pairs_add(self, other: Self) -> Self { Self::from_ints(_mm256_add_epi16(self.ints(), other.ints())) }
+        fn pairs_sub(self, other: Self) -> Self { Self::from_ints(_mm256_sub_epi16(self.ints(), other.ints())) }
+        fn pairs_dot_bytes(self, factor: Self) -> Self {
+            Self::from_ints(_mm256_maddubs_epi16(self.ints(), factor.ints()))
+        }
         fn int_shl(self, count: u32) -> Self {
             Self::from_ints(_mm256_sll_epi32(self.ints(), _mm_cvtsi32_si128(count as i32)))
         }
@@ -170,6 +202,43 @@ impl Vector for F32x8 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+}
+
+/// With VNNI's dot products of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AvxVnni(Avx2);
+
+impl AvxVnni {
+    pub(super) fn detect(simd: Avx2) -> Option<Self> {
+        is_x86_feature_detected!("avxvnni").then_some(Self(simd))
+    }
+}
+
+impl Quads for AvxVnni {
+    type Simd = Avx2;
+    type Term = u8;
+
+    #[inline(always)]
+    fn base(self) -> Avx2 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        #[inline(never)]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token is made only by `detect`.
+        unsafe { with_vnni(body) }
+    }
+
+    intrinsics! {
+        fn dot_quads(self, terms: F32x8, factors: F32x8, sums: F32x8) -> F32x8 {
+            F32x8::from_ints(_mm256_dpbusd_avx_epi32(sums.ints(), terms.ints(), factors.ints()))
         }
     }
 }

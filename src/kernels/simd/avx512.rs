@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::dots::Quads;
 use super::{Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +74,18 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn read_u8(self, from: *const u8) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        F32x16::from_ints(unsafe { _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8_pairs(self, from: *const i8) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        F32x16::from_ints(unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
     unsafe fn read_f16(self, from: *const u16) -> F32x16 {
         // SAFETY: the caller vouches for the memory.
         F32x16(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
@@ -110,6 +123,12 @@ impl std::ops::Neg for F32x16 {
 impl Vector for F32x16 {
     type Mask = __mmask16;
     const LANES: usize = 16;
+
+    #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.ints())) }
+    }
 
     #[inline(always)]
     unsafe fn write(self, to: *mut f32) {
@@ -153,6 +172,14 @@ impl Vector for F32x16 {
         fn int_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.ints())) }
         fn int_add(self, other: Self) -> Self { Self::from_ints(_mm512_add_epi32(self.ints(), other.ints())) }
         fn int_sub(self, other: Self) -> Self { Self::from_ints(_mm512_sub_epi32(self.ints(), other.ints())) }
+        fn int_mul(self, other: Self) -> Self { Self::from_ints(_mm512_mullo_epi32(self.ints(), other.ints())) }
+        fn int_max(self, other: Self) -> Self { Self::from_ints(_mm512_max_epi32(self.ints(), other.ints())) }
+        fn int_min(self, other: Self) -> Self { Self::from_ints(_mm512_min_epi32(self.ints(), other.ints())) }
+        fn pairs_add(self, other: Self) -> Self { Self::from_ints(_mm512_add_epi16(self.ints(), other.ints())) }
+        fn pairs_sub(self, other: Self) -> Self { Self::from_ints(_mm512_sub_epi16(self.ints(), other.ints())) }
+        fn pairs_dot_bytes(self, factor: Self) -> Self {
+            Self::from_ints(_mm512_maddubs_epi16(self.ints(), factor.ints()))
+        }
         fn int_shl(self, count: u32) -> Self {
             Self::from_ints(_mm512_sll_epi32(self.ints(), _mm_cvtsi32_si128(count as i32)))
         }
@@ -163,5 +190,42 @@ impl Vector for F32x16 {
             Self::from_ints(_mm512_madd_epi16(self.ints(), factor.ints())).int_add(addend)
         }
         fn reduce_sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+    }
+}
+
+/// With VNNI's dot products of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Avx512Vnni(Avx512);
+
+impl Avx512Vnni {
+    pub(super) fn detect(simd: Avx512) -> Option<Self> {
+        is_x86_feature_detected!("avx512vnni").then_some(Self(simd))
+    }
+}
+
+impl Quads for Avx512Vnni {
+    type Simd = Avx512;
+    type Term = u8;
+
+    #[inline(always)]
+    fn base(self) -> Avx512 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        #[inline(never)]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token is made only by `detect`.
+        unsafe { with_vnni(body) }
+    }
+
+    intrinsics! {
+        fn dot_quads(self, terms: F32x16, factors: F32x16, sums: F32x16) -> F32x16 {
+            F32x16::from_ints(_mm512_dpbusd_epi32(sums.ints(), terms.ints(), factors.ints()))
+        }
     }
 }

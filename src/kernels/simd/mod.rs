@@ -5,9 +5,12 @@
 //! included: code that is not inlined is compiled without the instruction set, and is correct but very slow.
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod dots;
 mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -17,6 +20,8 @@ mod tests;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
+pub use dots::Dots;
+pub(crate) use dots::{Dot, Pairs, TILE_BYTES, TILE_SIDE, Term, with_dot};
 pub use isa::Isa;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
@@ -72,6 +77,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// # Safety
     /// `from` must be readable for that many.
     unsafe fn read_u16(self, from: *const u16) -> Self::F32;
+
+    /// Puts each of `LANES` bytes in the low bits of its lane.
+    ///
+    /// # Safety
+    /// `from` must be readable for that many.
+    unsafe fn read_u8(self, from: *const u8) -> Self::F32;
+
+    /// Widens two bytes for each lane to a pair of `i16`.
+    ///
+    /// # Safety
+    /// `from` must be readable for that many.
+    unsafe fn read_i8_pairs(self, from: *const i8) -> Self::F32;
 
     /// Widens `LANES` `float16`s.
     ///
@@ -164,6 +181,12 @@ pub trait Vector:
         unsafe { if count == Self::LANES { self.write(to) } else { self.write_partial(to, count) } }
     }
 
+    /// Writes the lowest byte of each lane.
+    ///
+    /// # Safety
+    /// `to` must be writable for `LANES` bytes.
+    unsafe fn write_bytes(self, to: *mut u8);
+
     /// `self * factor + addend`, rounded once on every instruction set but the portable one.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// `addend - self * factor`, rounded like [`mul_add`](Self::mul_add).
@@ -193,12 +216,20 @@ pub trait Vector:
     fn int_to_float(self) -> Self;
     fn int_add(self, other: Self) -> Self;
     fn int_sub(self, other: Self) -> Self;
+    fn int_mul(self, other: Self) -> Self;
+    fn int_max(self, other: Self) -> Self;
+    fn int_min(self, other: Self) -> Self;
     /// Shifts the bits left by `count < 32`.
     fn int_shl(self, count: u32) -> Self;
     /// Shifts the bits right by `count < 32`, copying the sign.
     fn int_shr(self, count: u32) -> Self;
     /// Sees the lanes of `self` and `factor` as pairs of `i16`, and adds their dot products to the `i32` of `addend`, wrapping.
     fn int_dot_pairs(self, factor: Self, addend: Self) -> Self;
+    /// These two see the lanes as pairs of `i16`, and wrap.
+    fn pairs_add(self, other: Self) -> Self;
+    fn pairs_sub(self, other: Self) -> Self;
+    /// For each `i16`, the dot product of its two bytes in `self`, which are below 128, and its two `i8` in `factor`.
+    fn pairs_dot_bytes(self, factor: Self) -> Self;
 
     fn reduce_sum(self) -> f32;
 

@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 
+use super::dots::Quads;
 use super::{Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ impl Neon {
 impl F32x4 {
     intrinsics! {
         fn ints(self) -> int32x4_t { vreinterpretq_s32_f32(self.0) }
+        fn pairs(self) -> int16x8_t { vreinterpretq_s16_f32(self.0) }
+        fn from_pairs(pairs: int16x8_t) -> Self { Self(vreinterpretq_f32_s16(pairs)) }
         fn from_ints(ints: int32x4_t) -> Self { Self(vreinterpretq_f32_s32(ints)) }
     }
 }
@@ -46,6 +49,21 @@ impl Simd for Neon {
     unsafe fn read_u16(self, from: *const u16) -> F32x4 {
         // SAFETY: the caller vouches for the memory.
         F32x4(unsafe { vreinterpretq_f32_u32(vmovl_u16(vld1_u16(from))) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_u8(self, from: *const u8) -> F32x4 {
+        // SAFETY: the caller vouches for the memory.
+        F32x4(unsafe {
+            let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
+            vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8_pairs(self, from: *const i8) -> F32x4 {
+        // SAFETY: the caller vouches for the memory.
+        F32x4(unsafe { vreinterpretq_f32_s16(vmovl_s8(vld1_s8(from))) })
     }
 
     #[inline(always)]
@@ -98,6 +116,16 @@ impl Vector for F32x4 {
     const LANES: usize = 4;
 
     #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let halves = vmovn_s32(self.ints());
+            let bytes = vreinterpret_u32_s8(vmovn_s16(vcombine_s16(halves, halves)));
+            to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(bytes));
+        }
+    }
+
+    #[inline(always)]
     unsafe fn write(self, to: *mut f32) {
         // SAFETY: the caller vouches for the memory.
         unsafe { vst1q_f32(to, self.0) }
@@ -124,13 +152,70 @@ impl Vector for F32x4 {
         fn int_to_float(self) -> Self { Self(vcvtq_f32_s32(self.ints())) }
         fn int_add(self, other: Self) -> Self { Self::from_ints(vaddq_s32(self.ints(), other.ints())) }
         fn int_sub(self, other: Self) -> Self { Self::from_ints(vsubq_s32(self.ints(), other.ints())) }
+        fn int_mul(self, other: Self) -> Self { Self::from_ints(vmulq_s32(self.ints(), other.ints())) }
+        fn int_max(self, other: Self) -> Self { Self::from_ints(vmaxq_s32(self.ints(), other.ints())) }
+        fn int_min(self, other: Self) -> Self { Self::from_ints(vminq_s32(self.ints(), other.ints())) }
+        fn pairs_add(self, other: Self) -> Self { Self::from_pairs(vaddq_s16(self.pairs(), other.pairs())) }
+        fn pairs_sub(self, other: Self) -> Self { Self::from_pairs(vsubq_s16(self.pairs(), other.pairs())) }
+        fn pairs_dot_bytes(self, factor: Self) -> Self {
+            let (a, b) = (vreinterpretq_s8_f32(self.0), vreinterpretq_s8_f32(factor.0));
+            Self::from_pairs(vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)))
+        }
         fn int_shl(self, count: u32) -> Self { Self::from_ints(vshlq_s32(self.ints(), vdupq_n_s32(count as i32))) }
         fn int_shr(self, count: u32) -> Self { Self::from_ints(vshlq_s32(self.ints(), vdupq_n_s32(-(count as i32)))) }
         fn int_dot_pairs(self, factor: Self, addend: Self) -> Self {
-            let (a, b) = (vreinterpretq_s16_f32(self.0), vreinterpretq_s16_f32(factor.0));
+            let (a, b) = (self.pairs(), factor.pairs());
             let dots = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
             Self::from_ints(dots).int_add(addend)
         }
         fn reduce_sum(self) -> f32 { vaddvq_f32(self.0) }
+    }
+}
+
+/// With the dot products of bytes, which take both sides signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeonDot(Neon);
+
+impl NeonDot {
+    pub(super) fn detect(simd: Neon) -> Option<Self> {
+        std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(simd))
+    }
+}
+
+/// Its intrinsic is not stable.
+#[target_feature(enable = "dotprod")]
+#[inline]
+fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        std::arch::asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b, options(pure, nomem, nostack));
+    }
+    sums
+}
+
+impl Quads for NeonDot {
+    type Simd = Neon;
+    type Term = i8;
+
+    #[inline(always)]
+    fn base(self) -> Neon {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "dotprod")]
+        #[inline(never)]
+        fn with_dotprod<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token is made only by `detect`.
+        unsafe { with_dotprod(body) }
+    }
+
+    intrinsics! {
+        fn dot_quads(self, terms: F32x4, factors: F32x4, sums: F32x4) -> F32x4 {
+            F32x4::from_ints(sdot(sums.ints(), terms.ints(), factors.ints()))
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast;
+
 use super::{Simd, Vector};
 
 /// With `wide-portable` it has the lanes and registers of AVX-512, so that tests reach those paths on any processor.
@@ -35,6 +37,14 @@ impl Lanes {
     #[inline(always)]
     fn zip_ints(self, other: Self, f: impl Fn(i32, i32) -> i32) -> Self {
         self.zip(other, |a, b| from_int(f(a.to_bits() as i32, b.to_bits() as i32)))
+    }
+
+    #[inline(always)]
+    fn zip_pairs(self, other: Self, f: impl Fn(i16, i16) -> i16) -> Self {
+        self.zip(other, |a, b| {
+            let [a, b]: [[i16; 2]; 2] = cast([a, b]);
+            cast([f(a[0], b[0]), f(a[1], b[1])])
+        })
     }
 
     #[inline(always)]
@@ -73,6 +83,18 @@ impl Simd for Portable {
     unsafe fn read_u16(self, from: *const u16) -> Lanes {
         // SAFETY: the caller vouches for the memory.
         Lanes(unsafe { from.cast::<[u16; LANES]>().read() }.map(|bits| f32::from_bits(bits.into())))
+    }
+
+    #[inline(always)]
+    unsafe fn read_u8(self, from: *const u8) -> Lanes {
+        // SAFETY: the caller vouches for the memory.
+        Lanes(unsafe { from.cast::<[u8; LANES]>().read() }.map(|byte| from_int(byte.into())))
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8_pairs(self, from: *const i8) -> Lanes {
+        // SAFETY: the caller vouches for the memory.
+        Lanes(unsafe { from.cast::<[[i8; 2]; LANES]>().read() }.map(|pair| cast(pair.map(i16::from))))
     }
 
     #[inline(always)]
@@ -123,6 +145,12 @@ impl Vector for Lanes {
     const LANES: usize = LANES;
 
     #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[u8; LANES]>().write(self.0.map(|lane| lane.to_bits() as u8)) }
+    }
+
+    #[inline(always)]
     unsafe fn write(self, to: *mut f32) {
         // SAFETY: the caller vouches for the memory.
         unsafe { to.cast::<[f32; LANES]>().write(self.0) }
@@ -149,6 +177,14 @@ impl Vector for Lanes {
         fn int_to_float(self) -> Self { self.map(|x| x.to_bits() as i32 as f32) }
         fn int_add(self, other: Self) -> Self { self.zip_ints(other, i32::wrapping_add) }
         fn int_sub(self, other: Self) -> Self { self.zip_ints(other, i32::wrapping_sub) }
+        fn int_mul(self, other: Self) -> Self { self.zip_ints(other, i32::wrapping_mul) }
+        fn int_max(self, other: Self) -> Self { self.zip_ints(other, i32::max) }
+        fn int_min(self, other: Self) -> Self { self.zip_ints(other, i32::min) }
+        fn pairs_add(self, other: Self) -> Self { self.zip_pairs(other, i16::wrapping_add) }
+        fn pairs_sub(self, other: Self) -> Self { self.zip_pairs(other, i16::wrapping_sub) }
+        fn pairs_dot_bytes(self, factor: Self) -> Self {
+            self.zip_pairs(factor, |a, b| (a & 0xff) * i16::from(b as i8) + (a >> 8) * (b >> 8))
+        }
         fn int_shl(self, count: u32) -> Self { self.zip_ints(self, |x, _| x << count) }
         fn int_shr(self, count: u32) -> Self { self.zip_ints(self, |x, _| x >> count) }
         fn int_dot_pairs(self, factor: Self, addend: Self) -> Self {
@@ -156,5 +192,26 @@ impl Vector for Lanes {
             self.zip_ints(factor, dot).int_add(addend)
         }
         fn reduce_sum(self) -> f32 { self.0.chunks(2).map(|pair| pair[0] + pair[1]).sum() }
+    }
+}
+
+/// So that the tests reach, on any processor, the code that VNNI runs.
+#[cfg(test)]
+impl super::dots::Quads for Portable {
+    type Simd = Self;
+    type Term = u8;
+
+    fn base(self) -> Self {
+        self
+    }
+
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        self.vectorize(body)
+    }
+
+    #[inline(never)]
+    fn dot_quads(self, terms: Lanes, factors: Lanes, sums: Lanes) -> Lanes {
+        let dot = |a: i32, b: i32| (0..4).map(|i| (a >> (8 * i) & 0xff) * i32::from((b >> (8 * i)) as i8)).sum();
+        terms.zip_ints(factors, dot).int_add(sums)
     }
 }

@@ -1,11 +1,14 @@
 //! Integers of fewer than 8 bits, several to a byte with the first in the lowest bits. They have no data type: they are
 //! stored as `uint8`, and `qnn.unpack` gives each a byte of its own.
 
+use irpass_kernels::gemm::quantised::LEAST_ROUNDED;
+
 use super::{DequantizeAttrs, QNN_DEQUANTIZE};
 use crate::ir::{
-    Application, Dim, Emitter, Expr, Interval, NodeTypes, OpClass, OpDef, Property, TensorType, Tile, Ty, attrs, ints,
+    Application, Dim, Emitter, Expr, Interval, NodeTypes, OpClass, OpDef, Operation, Property, Size, TensorType, Tile,
+    Ty, attrs, ints,
 };
-use crate::ops::{self, checks, tiling};
+use crate::ops::{self, PadAttrs, PadFill, checks, tiling};
 use crate::support::{Result, ensure, error};
 use crate::tensor::{DType, Shape, Tensor, byte_size};
 
@@ -18,7 +21,7 @@ attrs! {
         depth: i64,
         block_size: i64,
         bits: i64 = 4,
-        /// As ONNX Runtime's: 4 lets a kernel quantise each block of the data to 8 bits first.
+        /// As ONNX Runtime's: with 4, each block of the data is rounded to 8 bits first.
         accuracy_level: i64 = 0,
     }
 }
@@ -71,15 +74,17 @@ pub fn pack(integers: &Tensor, bits: i64) -> Result<Tensor> {
 
 /// What `qnn.unpack` gives, without the evaluator's intermediate values, which are several times as large.
 pub fn unpacked(packed: &Tensor, attrs: &UnpackAttrs) -> Result<Tensor> {
-    let (count, bits, is_signed) = (per_byte(attrs.bits)?, attrs.bits, attrs.out_dtype.is_signed_int());
-    Tensor::filled(attrs.out_dtype, &attrs.sizes()?, |integers| {
-        for (values, &byte) in integers.bytes.chunks_mut(count).zip(packed.bytes()) {
-            for (value, nth) in values.iter_mut().zip(1..) {
-                let top = byte << (8 - nth * bits);
-                *value = if is_signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
-            }
+    let (bits, is_signed) = (8 / per_byte(attrs.bits)?, attrs.out_dtype.is_signed_int());
+    Tensor::filled(attrs.out_dtype, &attrs.sizes()?, |all| unpack_bytes(packed.bytes(), bits, is_signed, all.bytes))
+}
+
+pub fn unpack_bytes(packed: &[u8], bits: usize, is_signed: bool, integers: &mut [u8]) {
+    for (values, &byte) in integers.chunks_mut(8 / bits).zip(packed) {
+        for (value, nth) in values.iter_mut().zip(1..) {
+            let top = byte << (8 - nth * bits);
+            *value = if is_signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
         }
-    })
+    }
 }
 
 impl Emitter {
@@ -142,6 +147,31 @@ fn nbits_type(node: &NodeTypes) -> Result<Ty> {
     Ok(Ty::tensor(rows.iter().cloned().chain([units.into()]), data.dtype))
 }
 
+/// Whether a `qnn.matmul_nbits` rounds its data. As in ONNX Runtime, it takes whole zero points and blocks in order.
+pub fn rounds_data(operation: &Operation, types: &[Ty]) -> bool {
+    let NBitsAttrs { block_size, accuracy_level, .. } = NBitsAttrs::of(operation);
+    let dtype = |operand: usize| Some(types.get(operand).filter(|ty| !ty.is_left_out())?.as_tensor()?.dtype);
+    accuracy_level == 4
+        && block_size % 16 == 0
+        && dtype(0) != Some(DType::F64)
+        && dtype(ZERO_POINTS).is_none_or(|dtype| dtype.is_int())
+        && dtype(BLOCK_INDICES).is_none()
+}
+
+/// `data` with each block along its last axis rounded to 127 steps on either side. Gradients pass straight through.
+fn rounded(data: Expr, depth: usize, block: usize) -> Expr {
+    let (x, last, blocks) = (data.cast(DType::F32), data.rank() - 1, depth.div_ceil(block));
+    let mut pad_width = vec![[0, 0].map(Size::from); last + 1];
+    pad_width[last][1] = (blocks * block - depth).into();
+    let padded = x.emitter.op(&ops::PAD, &[x, x.scalar(0.0)], PadAttrs { pad_width, pad_mode: PadFill::Constant });
+    let each = padded.reshape_by([&vec![0; last][..], &ints([blocks, block])].concat());
+    let largest = each.abs().max(&[last + 1], true);
+    let inverse = largest.greater(f64::from(LEAST_ROUNDED)).select(largest.scalar(127.0) / largest, 0.0);
+    let levels = (each * inverse).round_to_even() * (largest / 127.0);
+    let error = levels.merge_axes(last..last + 2).slice(last, 0..depth) - x;
+    (x + error.op(&ops::STOP_GRADIENT, ())).typed_like(x).cast(data.dtype())
+}
+
 fn nbits<'e>(call: &Application<'_, 'e>) -> Expr<'e> {
     let NBitsAttrs { depth, block_size, bits, .. } = NBitsAttrs::of(call);
     let (data, depth, count) = (call.args[0], depth as usize, 8 / bits as usize);
@@ -167,6 +197,8 @@ fn nbits<'e>(call: &Application<'_, 'e>) -> Expr<'e> {
         let [scales, zero_points] = [scales, zero_points].map(|x| if x.rank() == 0 { x } else { x.take(indices, 1) });
         ((integers.cast(float) - zero_points.cast(float)) * scales).cast(data.dtype())
     };
+    let types = Vec::from_iter(call.args.iter().map(|arg| arg.ty()));
+    let data = if depth > 0 && rounds_data(call, &types) { rounded(data, depth, block_size as usize) } else { data };
     let sums = data.with(&ops::DENSE, weights);
     call.optional(BIAS).map_or(sums, |bias| sums + bias.reshape(&[units]))
 }

@@ -7,6 +7,7 @@ mod guest;
 mod memory;
 mod network;
 mod networks;
+mod quantised;
 
 use crate::exec::{self, Executable, Options, RunOptions};
 use crate::ir::Module;

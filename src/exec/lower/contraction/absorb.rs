@@ -64,6 +64,14 @@ pub fn absorb(graph: &mut Graph, constants: &mut Constants) -> Result<()> {
     Ok(())
 }
 
+/// `operand` as a vector, if it is the same in each row of so many `columns`.
+pub(super) fn per_column(graph: &Graph, operand: &Operand, columns: Extent) -> Option<Value> {
+    let rows = operand.layout.len().over(columns)?;
+    let axes = operand.layout.axes(&[rows, columns]).filter(|axes| axes[0].is_uniform())?;
+    let at = Operand { node: operand.node, layout: Layout::nested(operand.layout.offset, &axes[1..]) };
+    Some(Value { dtype: graph[operand.node].dtype, shape: [columns].into_iter().collect(), at })
+}
+
 /// A contraction whose epilogue grows.
 struct Longer {
     contraction: Box<Contraction>,
@@ -162,18 +170,15 @@ impl Longer {
         factor.inspect(|&factor| self.contraction.epilogue.scale = Some(Exact(factor as f32))).is_some()
     }
 
-    /// `operand` as a vector, if it is the same in each row of the result.
-    fn per_column(&self, operand: &Operand) -> Option<Value> {
-        let columns = self.contraction.form.columns()?;
-        let axes = operand.layout.axes(&[self.len.over(columns)?, columns]).filter(|axes| axes[0].is_uniform())?;
-        let at = Operand { node: operand.node, layout: Layout::nested(operand.layout.offset, &axes[1..]) };
-        Some(Value { dtype: DType::F32, shape: [columns].into_iter().collect(), at })
+    fn per_column(&self, graph: &Graph, operand: &Operand) -> Option<Value> {
+        per_column(graph, operand, self.contraction.form.columns()?)
     }
 
     fn bias(&mut self, graph: &mut Graph, operand: &Operand) -> bool {
         // Only a constant can be copied here: any other new node would come too late.
         let is_usable = |bias: &Value| bias.at.layout.is_contiguous() || graph.is_constant_operand(&bias.at);
-        let Some(bias) = self.per_column(operand).filter(|bias| self.is_free(Slot::Bias) && is_usable(bias)) else {
+        let Some(bias) = self.per_column(graph, operand).filter(|bias| self.is_free(Slot::Bias) && is_usable(bias))
+        else {
             return false;
         };
         self.contraction.epilogue.bias = self.set(None, graph.contiguous(&bias).at);
@@ -186,8 +191,10 @@ impl Longer {
         let is_constant = |position: usize| graph.is_constant_operand(&self.operands[position]);
         let may_fold = self.is_free(Slot::Residual)
             && self.contraction.weights == WeightsAre::Constant
+            && !matches!(self.contraction.form, Form::Quantised { .. })
             && epilogue.bias.is_none_or(is_constant);
-        let Some(vector) = self.per_column(operand).filter(|x| may_fold && graph.is_constant_operand(&x.at)) else {
+        let Some(vector) = self.per_column(graph, operand).filter(|x| may_fold && graph.is_constant_operand(&x.at))
+        else {
             return Ok(false);
         };
         // One number needs no change to the weights, which can then be held packed alone.

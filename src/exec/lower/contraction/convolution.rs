@@ -2,7 +2,8 @@
 
 use irpass_kernels::conv::{ConvAxis, ConvShape, WeightStrides, Weights};
 
-use super::{contract, integer, is_quantised, packed, sum_dtype, tuned_dtype, widened};
+use super::integer::Integers;
+use super::{contract, is_quantised, packed, quantised, sum_dtype, tuned_dtype, widened};
 use crate::exec::graph::{Graph, Id, Operand, Stage, Value};
 use crate::exec::kernel::{Convolution, Form, PlainConvolution, WeightGradient};
 use crate::exec::layout::{At, Extent, Extents, Layout, product};
@@ -46,6 +47,31 @@ impl Stated {
         taps <= MAX_TAPS && phases <= MAX_PHASES && phases * taps <= MAX_PHASES * MAX_PHASES
     }
 
+    /// Whether its groups fill so few lanes that the kernel for floats is the faster one.
+    fn has_narrow_groups(&self) -> bool {
+        let groups = self.convolution.groups;
+        let [inputs, outputs] = [&self.image, &self.features].map(|sizes| sizes[1].pin() / groups);
+        groups > 1 && inputs * outputs > 1 && outputs < 8
+    }
+
+    /// Whether each pixel of the result is that of the image times one matrix.
+    fn is_matmul(&self) -> bool {
+        let ops::Convolution { role, groups, windows, .. } = &self.convolution;
+        let is_plain = |window: &ops::Window| window.stride == 1 && window.before + window.after == 0;
+        *role == Role::Forward
+            && *groups == 1
+            && self.kernel[2..].iter().all(|&size| size == 1)
+            && windows.iter().all(is_plain)
+    }
+
+    /// `weights` in canonical order as a kernel can read them, and the shape then.
+    fn with_weights(&self, graph: &mut Graph, weights: &Value) -> (Operand, Convolution) {
+        let is_strided = weight_strides(&weights.at.layout, &weights.shape).is_some();
+        let weights = if is_strided { weights.clone() } else { graph.contiguous(weights) };
+        let strides = weight_strides(&weights.at.layout, &weights.shape).expect("it is row-major");
+        (weights.at, self.shape(strides))
+    }
+
     fn shape(&self, weights: WeightStrides) -> Convolution {
         let (mut axes, mut inputs, mut outputs) = ([ConvAxis::UNIT; 3], [Extent::ONE; 3], [Extent::ONE; 3]);
         for ((axis, window), at) in (5 - self.image.len()..).zip(&self.convolution.windows).zip(2..) {
@@ -78,24 +104,35 @@ pub fn trace(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Value>> {
     });
     let (first, second, result) = (first?, second?, lengths(&sides[2].dims)?);
     let mut order: Shape = [0].into_iter().chain(2..result.len()).chain([1]).collect();
-    let data = graph.arranged(&first, &order);
-
-    let node = if role == Role::Weights {
-        let image = graph.arranged(&second, &order);
+    let integers = match role {
+        Role::Forward if dtype.is_float() && stated.has_narrow_groups() => None,
+        Role::Forward if dtype.is_float() => Integers::behind(graph, op_node.cx, [&first, &second], 0),
+        Role::Forward => Integers::stated(graph, op_node, [first.clone(), second.clone()]),
+        _ => None,
+    };
+    let of_integers = integers.and_then(|integers| {
+        let (data, (weights, shape)) =
+            (graph.arranged(&integers.data, &order), stated.with_weights(graph, &integers.weights));
+        let may_pad = stated.convolution.windows.iter().any(|window| window.before + window.after > 0);
+        integers.convolve(graph, op_node.cx, shape, [data, weights], may_pad)
+    });
+    let node = if let Some(sums) = of_integers {
+        sums.at.node
+    } else if !dtype.is_float() {
+        return Ok(None);
+    } else if role == Role::Weights {
+        let (data, image) = (graph.arranged(&first, &order), graph.arranged(&second, &order));
         // The gradient is stored as it is asked for, blocks aside.
         order.sort_by_key(|&axis| sides[2].layout.axes[axis]);
         let strides = weight_strides(&Layout::stored_as(&result, &order), &result).expect("it is a permutation");
         graph.add(WeightGradient(stated.shape(strides)), [image, data], DType::F32, product(&result))
     } else {
-        let weights =
-            if weight_strides(&second.at.layout, &second.shape).is_some() { second } else { graph.contiguous(&second) };
-        let shape = stated.shape(weight_strides(&weights.at.layout, &weights.shape).expect("it is row-major"));
-        if dtype == DType::F32 {
-            float_convolution(graph, op_node, shape, role == Role::Transposed, [data, weights.at])
-        } else {
-            let Some(node) = integer::convolution(graph, op_node, shape, [data, weights.at]) else { return Ok(None) };
-            node
-        }
+        let data = graph.arranged(&first, &order);
+        let matrix = stated.is_matmul().then(|| graph.transpose(&second.reshaped(&second.shape[..2]), &[1, 0]));
+        matrix.and_then(|matrix| quantised::matmul(graph, op_node.cx, |_| data.clone(), &matrix)).unwrap_or_else(|| {
+            let (weights, shape) = stated.with_weights(graph, &second);
+            float_convolution(graph, op_node, shape, role == Role::Transposed, [data, weights])
+        })
     };
     let value = in_layout(graph, &graph.stored_as(node, &result, &order), sides[2], &op_node.results[0].1);
     Ok(Some(fused_expr::cast(graph, &value, op_node.results[0].0)))

@@ -2,7 +2,8 @@
 
 use irpass_kernels::gemm::{Gemm, Rhs};
 
-use super::{contract, integer, is_quantised, packed, sum_dtype, tuned_dtype, widened};
+use super::integer::Integers;
+use super::{contract, is_quantised, packed, quantised, sum_dtype, tuned_dtype, widened};
 use crate::exec::graph::{Graph, Id, Kind, Operand, Stage, Value};
 use crate::exec::kernel::{Form, Matmul, PlainMatmul};
 use crate::exec::layout::{Extent, Extents, Layout, product};
@@ -35,11 +36,29 @@ pub fn trace(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Value>> {
     };
     let a = stack(0, &stated.a_batch, [m, k], stated.transpose_a)?;
     let b = stack(1, &stated.b_batch, [k, n], stated.transpose_b)?;
-    let node = match is_of_bytes {
-        true => integer::matmul(graph, op_node, [a, b]),
-        false => Some(strided_matmul(graph, op_node, &lengths(&stated.batch)?, [a, b])),
+    let sums = match is_of_bytes {
+        true => Integers::stated(graph, op_node, [a, b]).and_then(|integers| integers.matmul(graph, op_node.cx)),
+        false => {
+            let matrix = (dtype == DType::F32 && b.len() == k * n).then(|| b.reshaped(&[k, n]));
+            match matrix.and_then(|matrix| of_dequantised(graph, op_node, &a, &matrix)) {
+                None => {
+                    let node = strided_matmul(graph, op_node, &lengths(&stated.batch)?, [a, b]);
+                    Some(graph.dense(node, result_shape))
+                }
+                sums => sums,
+            }
+        }
     };
-    Ok(node.map(|node| fused_expr::cast(graph, &graph.dense(node, result_shape), *result_dtype)))
+    Ok(sums.map(|sums| fused_expr::cast(graph, &sums.reshaped(result_shape), *result_dtype)))
+}
+
+/// Where the one `matrix` of weights was dequantised, and perhaps the data too.
+fn of_dequantised(graph: &mut Graph, op_node: &TracedNode, data: &Value, matrix: &Value) -> Option<Value> {
+    if let Some(integers) = Integers::behind(graph, op_node.cx, [data, matrix], 1) {
+        return integers.matmul(graph, op_node.cx);
+    }
+    let node = quantised::matmul(graph, op_node.cx, |graph| graph.contiguous(data).at, matrix)?;
+    Some(graph.dense(node, &[graph[node].len]))
 }
 
 fn strided_matmul(graph: &mut Graph, op_node: &TracedNode, batch: &[Extent], stacks: [Value; 2]) -> Id {

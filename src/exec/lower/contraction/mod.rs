@@ -1,11 +1,14 @@
-//! Matmuls and convolutions. In `float32` they are nodes that [`absorb`] gives an epilogue; the others are plain kernels.
+//! Matmuls and convolutions. Those of `float32` and of bytes are given epilogues; the others are plain kernels.
 
 mod absorb;
+mod absorb_integer;
 mod convolution;
 mod integer;
 mod matmul;
+mod quantised;
 
 pub use absorb::absorb;
+pub use absorb_integer::absorb_integer;
 
 use super::{TracedNode, Values, fused_expr};
 use crate::exec::graph::{Graph, Id, Kind, Operand, Value};
@@ -21,7 +24,7 @@ pub fn operator(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Values
     if op.class != OpClass::Contraction {
         return Ok(None);
     }
-    let matmuls = [&ops::DENSE, &ops::MATMUL, &ops::BATCH_MATMUL, &ops::QNN_DENSE];
+    let matmuls = [&ops::DENSE, &ops::MATMUL, &ops::BATCH_MATMUL, &ops::QNN_DENSE, &ops::QNN_MATMUL];
     let convolutions = [
         &ops::CONV2D,
         &ops::CONV3D,
@@ -30,11 +33,14 @@ pub fn operator(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Values
         &ops::CONV2D_BACKWARD_WEIGHT,
         &ops::CONV3D_BACKWARD_WEIGHT,
         &ops::QNN_CONV2D,
+        &ops::QNN_CONV3D,
     ];
     let value = if matmuls.contains(&op) {
         matmul::trace(graph, op_node)?
     } else if convolutions.contains(&op) {
         convolution::trace(graph, op_node)?
+    } else if op == &ops::QNN_MATMUL_NBITS {
+        quantised::nbits(graph, op_node)?
     } else {
         None
     };
@@ -71,6 +77,15 @@ fn sum_dtype(op_node: &TracedNode) -> DType {
 fn widened(graph: &mut Graph, value: &Value, dtype: DType) -> Value {
     let whole = (value.dtype.is_float() && dtype.is_int()).then(|| fused_expr::cast(graph, value, DType::I64));
     fused_expr::cast(graph, whole.as_ref().unwrap_or(value), dtype)
+}
+
+/// A `matrix` where it has a fixed stride along each axis, which does not run backwards, and those strides.
+fn with_fixed_strides(graph: &mut Graph, matrix: &Value) -> (Operand, [usize; 2]) {
+    let view = matrix.at.layout.view(&matrix.shape).filter(|_| !matrix.at.layout.runs_backwards());
+    match view.and_then(|view| Some([view.strides[0].fixed()?, view.strides[1].fixed()?])) {
+        Some(strides) => (matrix.at.clone(), strides),
+        None => (graph.contiguous(matrix).at, [matrix.shape[1].pin(), 1]),
+    }
 }
 
 /// `weights` that are no constants, packed by a node of their own for contractions of a fixed `form`.

@@ -1,5 +1,6 @@
 //! Elementwise work and reductions: nodes that hold one fused expression each, and are fused into programs later.
 
+mod conversions;
 mod elementwise;
 mod group;
 mod quantised;
@@ -7,12 +8,13 @@ mod reduction;
 
 use irpass_kernels::fused::{Binary, Unary};
 
+pub use conversions::{Quantised, conversion, unpack};
 pub use elementwise::elementwise;
 pub use group::group;
 pub use quantised::quantised;
 pub use reduction::{mean, reduce, reduction, widened};
 
-use crate::exec::graph::{Graph, Kind, Value};
+use crate::exec::graph::{Graph, Kind, Operand, Value};
 use crate::exec::kernel::FusedExpr;
 use crate::support::Result;
 use crate::tensor::DType;
@@ -37,6 +39,15 @@ pub fn cast(graph: &mut Graph, value: &Value, dtype: DType) -> Value {
         return value.clone();
     }
     graph.elementwise(Kind::FusedExpr(FusedExpr::Cast), std::slice::from_ref(value), dtype)
+}
+
+/// What `value` was cast from.
+pub fn uncast(graph: &Graph, value: &Value) -> Option<Value> {
+    let node = &graph[value.at.node];
+    let Kind::FusedExpr(FusedExpr::Cast) = node.kind else { return None };
+    let source = &node.operands[0];
+    let at = Operand { node: source.node, layout: value.at.layout.through(&source.layout)? };
+    Some(Value { dtype: graph[source.node].dtype, shape: value.shape.clone(), at })
 }
 
 fn unary(graph: &mut Graph, op: Unary, value: &Value) -> Value {

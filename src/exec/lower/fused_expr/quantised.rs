@@ -1,20 +1,26 @@
-//! The operators that move integers to another scale, in fixed point.
+//! The operators that move integers to another scale.
 
 use irpass_kernels::fused::Binary;
+use irpass_kernels::math::Levels;
 use smallvec::smallvec;
 
+use super::conversions::quantize;
 use super::{FusedExpr, apply, binary, cast, with_number};
 use crate::exec::graph::{Graph, Value};
-use crate::exec::kernel::FixedPoints;
+use crate::exec::kernel::{FixedPoints, Ratios};
 use crate::exec::layout::{Extent, Extents};
 use crate::exec::lower::{TracedNode, Values, concatenate};
 use crate::ir::TensorType;
-use crate::ops::{self, AxisAttrs, QnnBinaryAttrs, Requantiser};
+use crate::ops::{self, AxisAttrs, QnnBinaryAttrs, Requantiser, RequantizeRounding};
 use crate::support::Result;
 use crate::tensor::DType;
 
 pub fn quantised(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Values>> {
     let (operation, op, args) = (op_node.operation, op_node.operation.op, op_node.args);
+    let to_even = Requantiser { rounding: RequantizeRounding::ToEven, float: Some(DType::F32) };
+    if op == &ops::QNN_REQUANTIZE && Requantiser::of(operation) == to_even && op_node.results[0].0.size() <= 2 {
+        return Ok(Some(smallvec![requantize_to_even(graph, op_node)?]));
+    }
     if ![&ops::QNN_REQUANTIZE, &ops::QNN_ADD, &ops::QNN_MUL, &ops::QNN_CONCATENATE].contains(&op)
         || ops::rounds_to_even(operation)
     {
@@ -66,6 +72,34 @@ pub fn quantised(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Value
     Ok(Some(smallvec![saturated(graph, &moved, &to_zero, *dtype)?]))
 }
 
+fn requantize_to_even(graph: &mut Graph, op_node: &TracedNode) -> Result<Value> {
+    let (args, dtype) = (op_node.args, op_node.results[0].0);
+    let [scale, zero_point] = along(&args[0], &args[1..], AxisAttrs::of(op_node.operation).axis);
+    let operands = [graph.contiguous(&scale).at, args[3].at.clone()];
+    let ratios = graph.add(Ratios, operands, DType::F32, scale.len());
+    let (ratios, wide) = (graph.dense(ratios, &scale.shape), cast(graph, &args[0], DType::I32));
+    let mut centred = cast(graph, &wide, DType::F32);
+    if graph.number(&zero_point.at) != Some(0.0) {
+        let zero_point = cast(graph, &zero_point, DType::F32);
+        centred = binary(graph, Binary::Subtract, &centred, &zero_point);
+    }
+    let (steps, one) = (binary(graph, Binary::Multiply, &centred, &ratios), graph.splat(DType::F32, &[], 1.0)?);
+    let range = <[_; 2]>::from(dtype.int_range().unwrap_or_default()).map(|bound| bound as i32);
+    Ok(quantize(graph, [&steps, &one, &args[4].first()], Levels { to_even: true, range }, dtype))
+}
+
+/// The scale and the zero point that `parameters` begins with, which are single or lie along `axis`, in shapes that
+/// broadcast against `data`.
+fn along(data: &Value, parameters: &[Value], axis: i64) -> [Value; 2] {
+    [&parameters[0], &parameters[1]].map(|parameter| {
+        let mut shape: Extents = smallvec![Extent::ONE; data.rank()];
+        if let Ok(axis) = TensorType::axis_of_rank(axis, data.rank()) {
+            shape[axis] = parameter.len();
+        }
+        parameter.reshaped(&shape)
+    })
+}
+
 /// `int32` values less their zero point, and a scale that broadcasts against them.
 struct Centred {
     values: Value,
@@ -73,15 +107,8 @@ struct Centred {
 }
 
 impl Centred {
-    /// `parameters` begins with the scale and the zero point, which are single or lie along `axis`.
     fn of(graph: &mut Graph, data: &Value, parameters: &[Value], axis: i64) -> Self {
-        let [scale, zero_point] = [&parameters[0], &parameters[1]].map(|parameter| {
-            let mut shape: Extents = smallvec![Extent::ONE; data.rank()];
-            if let Ok(axis) = TensorType::axis_of_rank(axis, data.rank()) {
-                shape[axis] = parameter.len();
-            }
-            parameter.reshaped(&shape)
-        });
+        let [scale, zero_point] = along(data, parameters, axis);
         let wide = cast(graph, data, DType::I32);
         Self { values: binary(graph, Binary::Subtract, &wide, &zero_point), scale }
     }

@@ -11,7 +11,6 @@ use crate::dispatch;
 use crate::gemm::block::{Block, Lhs, Panels, Rows, even_part, panel_width};
 use crate::gemm::cycles;
 use crate::gemm::epilogue::Finish;
-use crate::gemm::tile::Arithmetic;
 use crate::simd::{Isa, Simd, Vector};
 
 /// The most input or output channels in a task.
@@ -107,7 +106,6 @@ impl WinogradGradient {
                     (inputs[point * self.inputs.pitch..].as_ptr(), gradients[point * self.gradients.pitch..].as_ptr());
                 let finish = Finish::store(sums[point * self.sums.pitch..].as_mut_ptr()).with_shifts(share.shifts);
                 let block = Block {
-                    arithmetic: Arithmetic::Float,
                     a: Lhs { start: a, rows: &a_rows, segments: &[0], steps: tiles.len(), step: self.inputs.tile },
                     b: Panels { start: b, width, step: self.gradients.tile, panel: width },
                     finish: finish.pass(first == share.units.start, false),

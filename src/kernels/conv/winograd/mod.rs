@@ -18,7 +18,7 @@ use super::{Operands, Weights};
 use crate::gemm::block::{Block, Lhs, Panels, Rows, even_part, panel_width, part};
 use crate::gemm::epilogue::Finish;
 use crate::gemm::pack::{ALIGNMENT, aligned};
-use crate::gemm::tile::{Arithmetic, TILE_ROWS};
+use crate::gemm::tile::TILE_ROWS;
 use crate::gemm::{cycles, workers};
 use crate::pool::parts_to_balance;
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, prefetch};
@@ -252,7 +252,6 @@ impl Winograd {
         let buffers = inputs.chunks_exact(self.inputs.pitch).zip(products.chunks_exact_mut(self.products.pitch));
         for (weights, (inputs, products)) in weights.zip(buffers) {
             let block = Block {
-                arithmetic: Arithmetic::Float,
                 a: Lhs { start: inputs.as_ptr(), rows: &a_rows, segments: &[0], steps, step: 1 },
                 b: Panels::packed(weights, self.width, steps),
                 finish: Finish::store(products.as_mut_ptr()).with_shifts(operands.finish.shifts),
