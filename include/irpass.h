@@ -1631,7 +1631,8 @@ size_t irpass_tensor_byte_size(const struct irpass_tensor *tensor);
 // that the module stays as it is; without memory for that, the result is NULL.
 void *irpass_tensor_data(const struct irpass_tensor *tensor);
 
-// The elements, to read, which never copies. Borrowed from the tensor.
+// The elements, to read. Borrowed from the tensor. It copies only a weight that came with a loaded model and has since
+// become a constant; without memory for that, the result is NULL.
 const void *irpass_tensor_const_data(const struct irpass_tensor *tensor);
 
 // The type and the first few elements, for people. The caller owns the string.

@@ -148,7 +148,7 @@ impl irpass_load_options<'_> {
                     _ => onnx::import(&bytes, &options)?,
                 };
                 // The caller will write them, and one may be a constant of the module too.
-                let own = imported.weights.into_iter().map(|(name, weight)| Ok((name, weight.unshared()?)));
+                let own = imported.weights.into_iter().map(|(name, weight)| Ok((name, weight.unclaimed()?)));
                 weights.extend(own.collect::<Result<_>>()?);
                 imported.module
             }

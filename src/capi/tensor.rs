@@ -232,10 +232,14 @@ pub extern "C" fn irpass_tensor_data(tensor: Ref<irpass_tensor>) -> *mut c_void 
     })
 }
 
-/// The elements, to read, which never copies. Borrowed from the tensor.
+/// The elements, to read. Borrowed from the tensor. It copies only a weight that came with a loaded model and has since
+/// become a constant; without memory for that, the result is NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn irpass_tensor_const_data(tensor: Ref<irpass_tensor>) -> *const c_void {
-    tensor.optional().map_or(ptr::null(), |tensor| tensor.storage().as_ptr().cast())
+    tensor
+        .optional()
+        .filter(|tensor| tensor.claim().is_ok())
+        .map_or(ptr::null(), |tensor| tensor.storage().as_ptr().cast())
 }
 
 /// The type and the first few elements, for people. The caller owns the string.

@@ -128,8 +128,9 @@ impl irpass_trainer {
         module: &Module,
         weights: &irpass_tensor_map,
         options: &irpass_trainer_options,
-        compilation: Compilation,
+        mut compilation: Compilation,
     ) -> Result<Self> {
+        compilation.options.module_stays = true;
         let (entry, cancel) = (compilation.options.entry.clone(), irpass_cancel::or_never(options.cancel));
         let (model, lifted) = lift_statistics(module, &entry, &cancel)?;
         let (model, weights) = freeze(model, &entry, weights, options.frozen.get(options.frozen_count, "frozen")?)?;

@@ -1,6 +1,6 @@
 //! A module made ready to run.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use irpass_kernels::Context;
 
@@ -55,7 +55,10 @@ impl Executable {
                 {
                     // Where it is the program that fails, each run reports that.
                     Some(Err(error)) if error.code() != ErrorCode::Run => return Err(error),
-                    _ => Form::Straight(Box::new(Straight { block, plans, appending: OnceLock::new() })),
+                    _ => {
+                        let (appending, updating) = Default::default();
+                        Form::Straight(Box::new(Straight { block, plans, appending, updating }))
+                    }
                 }
             }
         };

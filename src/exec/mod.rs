@@ -17,6 +17,7 @@ mod loaders;
 mod lower;
 mod machine;
 mod options;
+mod overlap;
 mod plan;
 mod prepare;
 mod profile;

@@ -33,6 +33,8 @@ pub struct Options {
     pub cancel: Cancel,
     /// Decides the random numbers of each run.
     pub seed: u64,
+    /// Whether the caller keeps the module, and so its constants, beside the executable.
+    pub module_stays: bool,
 }
 
 impl Default for Options {
@@ -47,6 +49,7 @@ impl Default for Options {
             only_plans: false,
             cancel: Cancel::default(),
             seed: 0,
+            module_stays: false,
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Runs a program that is one block, and so needs no machine.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::overlap::Overlap;
 use super::plan::{Argument, Block, Plan, PlanCache};
 use super::workspace::{Session, Workspace};
 use super::{Allocate, Cache};
 use crate::ir::Ty;
-use crate::support::{Result, count, ensure, error, take_from_scratch_limit};
+use crate::support::{ErrorCode, Result, count, ensure, error, take_from_scratch_limit};
 use crate::tensor::{DType, Destination, Tensor, TensorView};
 
 /// Until a result is written its memory may hold other values, whose elements may be wider.
@@ -22,6 +22,8 @@ pub struct Straight {
     pub plans: PlanCache,
     /// For runs with a [`Cache`].
     pub appending: OnceLock<PlanCache>,
+    /// For the first few ways in which outputs are inputs too.
+    pub updating: [OnceLock<PlanCache>; 4],
 }
 
 impl Straight {
@@ -68,36 +70,56 @@ impl Straight {
     }
 
     pub fn run_into(&self, inputs: &[Tensor], outputs: &[Destination], session: &mut Session) -> Result<()> {
-        let plan = self.plan(&self.plans, inputs.iter().map(Tensor::view), session)?;
-        check_types(outputs, plan.results.iter().map(|(dtype, shape)| (*dtype, &shape[..])))?;
+        let apart = session.workspace.overlap.check_apart(outputs);
+        session.workspace.overlap.find(inputs, outputs);
+        let updates = &session.workspace.overlap.updates;
+        let caches = self.updating.iter().take_while(|_| !updates.is_empty());
+        let mut caches = caches.map(|cache| cache.get_or_init(|| PlanCache::updating(updates.clone())));
+        let (updating, views) = (caches.find(|cache| cache.updates == *updates), inputs.iter().map(Tensor::view));
+        let plan = match updating.map(|plans| self.plan(plans, views.clone(), session)) {
+            // What waits for the last steps may take more than a limit that was worked out for staging.
+            Some(Err(error)) if error.code() == ErrorCode::Memory => {
+                self.plan(&self.plans, views, session).or(Err(error))
+            }
+            Some(plan) => plan,
+            None => self.plan(&self.plans, views, session),
+        }?;
+        check_types(outputs, plan.results.iter().map(|(dtype, shape)| (*dtype, &shape[..]))).and(apart)?;
         self.write(&plan, inputs, outputs, session)
     }
 
     pub fn run_allocating(&self, inputs: &[Tensor], allocate: Allocate, session: &mut Session) -> Result<()> {
         let plan = self.plan(&self.plans, inputs.iter().map(Tensor::view), session)?;
         let outputs = plan.results.iter().enumerate().map(|(at, (dtype, shape))| allocate(at, *dtype, shape));
-        self.write(&plan, inputs, &outputs.collect::<Result<Vec<_>>>()?, session)
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        session.workspace.overlap.check_apart(&outputs)?;
+        session.workspace.overlap.find(inputs, &outputs);
+        self.write(&plan, inputs, &outputs, session)
     }
 
-    /// An output that is an input too is staged behind the arena, and stored once nothing can fail any more.
+    /// An output that the workspace found to be an input too is written only once nothing can fail any more: in place by the
+    /// last steps, or from where it was staged behind the arena.
     #[inline]
     fn write(&self, plan: &Plan, inputs: &[Tensor], outputs: &[Destination], session: &mut Session) -> Result<()> {
-        let Workspace { arena, buffers, addresses, .. } = &mut *session.workspace;
-        check_apart(outputs, addresses)?;
-        let read = Addresses::of(inputs.iter(), addresses);
-        let room = |output: &Destination| {
+        let Workspace { arena, buffers, overlap, .. } = &mut *session.workspace;
+        let room = |(result, output): (usize, &Destination)| {
             let addresses = output.tensor().addresses();
-            let is_staged = read.overlap(&addresses) || !addresses.start.is_multiple_of(MIN_ALIGNMENT);
-            is_staged.then(|| addresses.len().next_multiple_of(STAGE_ALIGNMENT))
+            let is_staged = overlap.has_input_in(&addresses) || !addresses.start.is_multiple_of(MIN_ALIGNMENT);
+            (is_staged && !plan.is_in_place(result)).then(|| addresses.len().next_multiple_of(STAGE_ALIGNMENT))
         };
         let stage_start = plan.arena_bytes.checked_next_multiple_of(STAGE_ALIGNMENT).unwrap_or(usize::MAX);
-        let memory = arena.first(outputs.iter().filter_map(room).fold(stage_start, usize::saturating_add))?;
+        let memory =
+            arena.first(outputs.iter().enumerate().filter_map(room).fold(stage_start, usize::saturating_add))?;
         let (arena, stage) = memory.split_at_mut(stage_start);
 
         let (mut buffers, mut free) = (buffers.begin(), &mut *stage);
-        inputs.iter().for_each(|input| buffers.add(input.bytes()));
-        for output in outputs {
-            match room(output).and_then(|room| free.split_off_mut(..room)) {
+        // The plan finds an input that it writes over in the result.
+        inputs
+            .iter()
+            .enumerate()
+            .for_each(|(at, input)| buffers.add(if plan.overwrites(at) { &[] } else { input.bytes() }));
+        for (result, output) in outputs.iter().enumerate() {
+            match room((result, output)).and_then(|room| free.split_off_mut(..room)) {
                 Some(staged) => buffers.add_mut(staged),
                 None => buffers.add_destination(output),
             }
@@ -106,8 +128,8 @@ impl Straight {
         plan.run(&self.block, &mut buffers, &mut session.runner, false)?;
 
         let mut staged = &*stage;
-        for output in outputs {
-            if let Some(bytes) = room(output).and_then(|room| staged.split_off(..room)) {
+        for (result, output) in outputs.iter().enumerate() {
+            if let Some(bytes) = room((result, output)).and_then(|room| staged.split_off(..room)) {
                 output.store(&bytes[..output.tensor().bytes().len()]);
             }
         }
@@ -133,7 +155,7 @@ impl Straight {
 /// Copies `results`, which share their storage with nothing, into the caller's tensors.
 pub fn store(results: &[Tensor], outputs: &[Destination]) -> Result<()> {
     check_types(outputs, results.iter().map(|result| (result.dtype(), result.shape())))?;
-    check_apart(outputs, &mut Vec::new())?;
+    Overlap::default().check_apart(outputs)?;
     outputs.iter().zip(results).for_each(|(output, result)| output.store(result.bytes()));
     Ok(())
 }
@@ -150,36 +172,4 @@ fn check_types<'a>(
         ensure!(fits, Argument, "output {position} must be {}, not {}", wanted(), given());
     }
     Ok(())
-}
-
-pub fn check_apart(outputs: &[Destination], room: &mut Vec<Range<usize>>) -> Result<()> {
-    let written = Addresses::of(outputs.iter().map(Destination::tensor), room);
-    ensure!(!written.overlap_each_other, Argument, "two outputs overlap");
-    Ok(())
-}
-
-/// The memory that some tensors take, as sorted ranges that lie apart.
-struct Addresses<'a> {
-    ranges: &'a [Range<usize>],
-    overlap_each_other: bool,
-}
-
-impl<'a> Addresses<'a> {
-    fn of<'t>(tensors: impl Iterator<Item = &'t Tensor>, ranges: &'a mut Vec<Range<usize>>) -> Self {
-        ranges.clear();
-        ranges.extend(tensors.map(Tensor::addresses).filter(|range| !range.is_empty()));
-        ranges.sort_unstable_by_key(|range| range.start);
-        let before = ranges.len();
-        ranges.dedup_by(|later, earlier| {
-            let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
-            overlaps
-        });
-        Self { overlap_each_other: ranges.len() < before, ranges }
-    }
-
-    fn overlap(&self, other: &Range<usize>) -> bool {
-        let first = self.ranges.partition_point(|range| range.end <= other.start);
-        self.ranges.get(first).is_some_and(|range| range.start < other.end)
-    }
 }

@@ -1,9 +1,9 @@
 //! The memory that one run works in and leaves to the next, and the state of a run.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
+use super::overlap::Overlap;
 use super::plan::{Arguments, Block, Plan, PlanCache, Planner, Runner};
 use super::step::SharedConstants;
 use crate::support::Result;
@@ -21,8 +21,7 @@ const MAX_SMALL_RUNS: usize = 32;
 pub struct Workspace {
     pub arena: Arena,
     pub buffers: BufferList,
-    /// For finding which tensors overlap.
-    pub addresses: Vec<Range<usize>>,
+    pub overlap: Overlap,
     /// The large results of the last two runs, by position. The caller often holds one while it asks for the next.
     results: Vec<[Option<Tensor>; 2]>,
 }

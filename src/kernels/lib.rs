@@ -5,6 +5,7 @@
 pub mod attention;
 pub mod conv;
 pub mod copy;
+pub mod cross_entropy;
 mod dtype;
 mod element;
 mod float_mode;

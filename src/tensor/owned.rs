@@ -57,6 +57,12 @@ enum Data {
         constant: Tensor,
         copy: OnceLock<Tensor>,
     },
+    /// Elements that the host has not seen. Whoever asks first has them: a module, or the host. The other gets a copy.
+    Unclaimed {
+        elements: Tensor,
+        is_constant: OnceLock<bool>,
+        for_host: OnceLock<Tensor>,
+    },
 }
 
 impl Tensor {
@@ -153,6 +159,24 @@ impl Tensor {
         self.with_data(Data::CopyOnWrite { constant: self.clone(), copy: OnceLock::new() })
     }
 
+    /// A tensor that nothing shares, as the host gets it. Until the host asks for its elements, a module needs no copy.
+    pub fn unclaimed(self) -> Result<Self> {
+        let (elements, (is_constant, for_host)) = (self.unshared()?, Default::default());
+        Ok(elements.clone().with_data(Data::Unclaimed { elements, is_constant, for_host }))
+    }
+
+    /// Comes before the host learns where the elements are, after which those of an [unclaimed](Self::unclaimed) tensor stay.
+    #[inline]
+    pub fn claim(&self) -> Result<()> {
+        if let Data::Unclaimed { elements, is_constant, for_host } = &self.0.data
+            && for_host.get().is_none()
+        {
+            let own = if *is_constant.get_or_init(|| false) { elements.copy()? } else { elements.clone() };
+            for_host.get_or_init(|| own);
+        }
+        Ok(())
+    }
+
     /// Comes before the host may write the elements, so that no write reaches a constant.
     #[inline]
     pub fn detach(&self) -> Result<()> {
@@ -162,7 +186,7 @@ impl Tensor {
             let made = constant.copy()?;
             copy.get_or_init(|| made);
         }
-        Ok(())
+        self.claim()
     }
 
     /// Whether it came from [`Self::copy_on_write`], and has been changed since.
@@ -174,6 +198,11 @@ impl Tensor {
     pub fn snapshot(&self) -> Result<Self> {
         match &self.0.data {
             Data::CopyOnWrite { constant, copy } => copy.get().map_or_else(|| Ok(constant.clone()), Self::snapshot),
+            Data::Unclaimed { elements, is_constant, for_host }
+                if for_host.get().is_none() && *is_constant.get_or_init(|| true) =>
+            {
+                Ok(elements.clone())
+            }
             _ if self.storage().is_frozen() => self.canonical(),
             _ => self.copy(),
         }
@@ -220,6 +249,7 @@ impl Tensor {
                 Data::Own(storage) => return storage,
                 Data::Of(source) | Data::Keeping(source, _) => tensor = source,
                 Data::CopyOnWrite { constant, copy } => tensor = copy.get().unwrap_or(constant),
+                Data::Unclaimed { elements, for_host, .. } => tensor = for_host.get().unwrap_or(elements),
             }
         }
     }
@@ -240,7 +270,7 @@ impl Tensor {
         let bytes = match data {
             Data::Own(storage) => storage.bytes_mut()?,
             Data::Of(source) => source.view_mut()?.bytes,
-            Data::Keeping(..) | Data::CopyOnWrite { .. } => return None,
+            Data::Keeping(..) | Data::CopyOnWrite { .. } | Data::Unclaimed { .. } => return None,
         };
         Some(TensorMut { dtype: *dtype, shape, bytes })
     }

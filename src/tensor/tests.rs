@@ -71,6 +71,20 @@ fn a_write_never_reaches_a_constant_or_an_earlier_borrow() {
     assert_eq!([earlier, constant.bytes(), shown.bytes()], [[1, 2], [1, 2], [3, 4]]);
 }
 
+#[test]
+fn unclaimed_elements_go_to_whoever_asks_first() {
+    let [trained, frozen] = [0; 2].map(|_| bytes(&[1, 2]).unclaimed().unwrap());
+    let places = [trained.addresses(), frozen.addresses()];
+    trained.detach().unwrap();
+    let constants = [&trained, &frozen].map(|tensor| tensor.snapshot().unwrap());
+    frozen.detach().unwrap();
+    assert_eq!([trained.addresses(), constants[1].addresses()], places);
+    for (tensor, constant) in [trained, frozen].iter().zip(constants) {
+        write(tensor, &[3, 4]);
+        assert_eq!([constant.bytes(), tensor.snapshot().unwrap().bytes()], [[1, 2], [3, 4]]);
+    }
+}
+
 fn copy_within(read: Span, written: Span) -> [u8; 4] {
     let (mut list, mut memory) = (BufferList::default(), [1, 2, 3, 4]);
     let mut buffers = list.begin();

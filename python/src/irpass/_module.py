@@ -190,7 +190,10 @@ class Module(Handle):
         """As `load`, but an ONNX model's float weights become parameters, whose values come with the module."""
         weights = ctypes.c_void_p()
         module = _load(path, params, shapes, inputs, cancel=watched(cancel), weights=ctypes.pointer(weights))
-        return module, map_from_c(TensorMap._own(weights.value))
+        loaded = map_from_c(TensorMap._own(weights.value))
+        for weight in loaded.values():
+            weight._is_loaded = True
+        return module, loaded
 
     def save(self, path: Path, format: Format = "auto") -> None:
         api.module_save(self, encode(os.fspath(path)), native.choice("FORMAT", format))

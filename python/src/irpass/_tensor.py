@@ -28,6 +28,8 @@ class Tensor(Handle):
 
     _free = api.tensor_free
     _read_only = False
+    # Whether it came with a model, and so has no source to keep alive.
+    _is_loaded = False
     # A tensor of PyTorch's whose elements these are, and where they were.
     _lender: tuple[Any, object] | None = None
 
@@ -115,7 +117,7 @@ def as_tensor(source: TensorLike, *, in_place: bool = False) -> Tensor:
 def as_constant(source: TensorLike) -> Tensor:
     """The library would copy it too, but would keep the source alive beside the copy."""
     tensor = as_tensor(source)
-    return tensor if api.tensor_is_frozen(tensor) else tensor.copy().freeze()
+    return tensor if tensor._is_loaded or api.tensor_is_frozen(tensor) else tensor.copy().freeze()
 
 
 def copy_of(tensor: Tensor | int) -> Tensor:

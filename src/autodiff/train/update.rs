@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Optimizer, TrainOptions};
 use crate::ir::{Builder, Copying, Emitter, Expr, Input, Mutator, NodeId, Rebuild, Ty};
-use crate::ops::{self, RandomKey};
+use crate::ops::{self, RandomKey, TransposedAttrs};
 use crate::support::{Result, ensure};
 use crate::tensor::DType;
 
@@ -122,7 +122,8 @@ impl<'a> Update<'a> {
             builder.emit(|emitter| {
                 let Weight { value, sum, gradient: kept, .. } = &mut self.weights[at];
                 let value = emitter.expr(*value);
-                let mut gradient = emitter.expr(gradient).typed_like(value).cast(working_type(value.dtype()));
+                let mut gradient =
+                    untransposed(emitter.expr(gradient)).typed_like(value).cast(working_type(value.dtype()));
                 if let Some((sum, is_due)) = sum.as_mut().zip(self.is_due) {
                     gradient = emitter.expr(*sum) + gradient * (self.options.accumulate as f64).recip();
                     *sum = emitter.expr(is_due).select(0.0, gradient).id;
@@ -207,6 +208,24 @@ impl<'a> Update<'a> {
         let sums = self.weights.iter().filter_map(|weight| weight.sum);
         self.optimizer_state().chain(sums).chain(self.batches_done).chain(self.key).collect()
     }
+}
+
+/// The transpose of a matmul as a matmul, so that a gradient lies in the order of its weight.
+fn untransposed(gradient: Expr) -> Expr {
+    let emitter = gradient.emitter;
+    let found = emitter.inspect(|builder| {
+        let transpose = builder.operation(gradient.id).filter(|operation| operation.op == &ops::TRANSPOSE)?;
+        let product = builder.operands(gradient.id)[0];
+        let matmul = builder.operation(product).filter(|operation| operation.op == &ops::MATMUL)?;
+        let &[a, b] = builder.operands(product) else { return None };
+        let like = builder.ty(product).as_tensor().filter(|tensor| tensor.rank() == 2)?;
+        let is_like = |id| builder.ty(id).as_tensor().is_some_and(|x| (x.rank(), x.dtype) == (2, like.dtype));
+        let swaps = ops::permutation(transpose, 2).is_ok_and(|order| order[..] == [1, 0]);
+        (swaps && is_like(a) && is_like(b)).then(|| (a, b, TransposedAttrs::of(matmul)))
+    });
+    let Some((a, b, TransposedAttrs { transpose_a, transpose_b })) = found else { return gradient };
+    let attrs = TransposedAttrs { transpose_a: !transpose_b, transpose_b: !transpose_a };
+    emitter.op(&ops::MATMUL, &[emitter.expr(b), emitter.expr(a)], attrs)
 }
 
 fn if_due<'e>(is_due: Option<Expr<'e>>, new: Expr<'e>, old: NodeId) -> NodeId {

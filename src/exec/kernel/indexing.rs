@@ -87,7 +87,8 @@ impl GatherPacked {
 /// Reads the data, `int64` indices and the updates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scatter {
-    pub data: Move,
+    /// `None` where it finds the data in its result's buffer.
+    pub data: Option<Move>,
     pub indexing: Indexing,
     pub combine: Combine,
     pub dtype: DType,
@@ -95,9 +96,10 @@ pub struct Scatter {
 
 impl Scatter {
     pub(super) fn bind(&self, _: &Context, at: At) -> Result<Bound> {
-        let (copy, places, combine, dtype) = (self.data.plan(at), self.indexing.places(at), self.combine, self.dtype);
+        let (copy, places, combine, dtype) =
+            (self.data.as_ref().map(|data| data.plan(at)), self.indexing.places(at), self.combine, self.dtype);
         Ok(Bound::new(move |call| {
-            copy.run(call.cx, call.reads[0], call.writes[0]);
+            copy.iter().for_each(|copy| copy.run(call.cx, call.reads[0], call.writes[0]));
             let (indices, updates) = (cast_slice(call.reads[1]), call.reads[2]);
             places.scatter(combine, dtype, call.writes[0], indices, updates).map_err(out_of_range)
         }))

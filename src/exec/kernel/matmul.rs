@@ -44,6 +44,10 @@ impl Matmul {
         self.layouts[2].is_contiguous()
     }
 
+    pub fn transposes_b(&self) -> bool {
+        self.strides[1][1] != 1
+    }
+
     /// The same matmul with its results at `places`, if it is not much slower so.
     pub fn stored_at(&self, places: &Layout, may_exchange: bool) -> Option<Self> {
         let matmul = Self::new(self.sizes, [&self.layouts[0], &self.layouts[1], places])?;

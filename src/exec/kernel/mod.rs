@@ -10,6 +10,7 @@ mod copy;
 mod fused;
 mod indexing;
 mod integer;
+mod loss;
 mod matmul;
 mod plain;
 mod pool;
@@ -28,7 +29,12 @@ pub use convolution::{Convolution, WeightGradient};
 pub use copy::{Copies, Move};
 pub use fused::{Fused, FusedExpr, Instruction, Output};
 pub use indexing::{Gather, GatherPacked, Indexing, Scatter};
+<<<<<<< HEAD
 pub use integer::IntegerConvolution;
+=======
+pub use integer::{IntegerConvolution, PackIntegers};
+pub use loss::CrossEntropy;
+>>>>>>> f63cf76 (Update weights in place, and give the backward pass its kernels)
 pub use matmul::Matmul;
 pub use plain::{PlainConvolution, PlainMatmul};
 pub use pool::Pool;
@@ -102,6 +108,7 @@ kernels![
     Attention,
     Contraction,
     Copies,
+    CrossEntropy,
     FindFirst,
     FixedPoints,
     Fractions,
@@ -125,6 +132,15 @@ kernels![
 ];
 
 impl Kernel {
+    /// The same, where it finds its first operand in its result's buffer.
+    pub fn in_place(&self) -> Option<Self> {
+        match self {
+            Self::CrossEntropy(loss) if loss.is_gradient => Some(CrossEntropy { is_in_place: true, ..**loss }.into()),
+            Self::Scatter(scatter) => Some(Scatter { data: None, ..(**scatter).clone() }.into()),
+            _ => None,
+        }
+    }
+
     /// Whether its result depends on names that the sizes of its operands and of its result need not show.
     pub fn has_own_sizes(&self) -> bool {
         match self {

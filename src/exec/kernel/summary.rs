@@ -22,7 +22,10 @@ impl fmt::Display for Kernel {
             }
             Self::Copies(copies) if copies.0.is_empty() => "in place",
             Self::Copies(_) => "copy",
+            Self::Attention(attention) if attention.gradients.is_some() => "attention gradient",
             Self::Attention(_) => "attention",
+            Self::CrossEntropy(loss) if loss.is_gradient => "cross entropy gradient",
+            Self::CrossEntropy(_) => "cross entropy",
             Self::FindFirst(_) => "find first",
             Self::FixedPoints(_) => "fixed-point multipliers",
             Self::Fractions(_) => "random",

@@ -121,6 +121,7 @@ pub struct Weight(Arc<Held>);
 struct Held {
     dtype: DType,
     len: usize,
+    stays_plain: bool,
     form: Mutex<Form>,
 }
 
@@ -135,8 +136,14 @@ impl Weight {
     /// Smaller constants are known by their elements.
     pub const MIN_BYTES: usize = 257;
 
-    pub fn new(tensor: Tensor) -> Self {
-        Self(Arc::new(Held { dtype: tensor.dtype(), len: tensor.len(), form: Mutex::new(Form::Plain(tensor)) }))
+    pub fn new(tensor: Tensor, stays_plain: bool) -> Self {
+        let (dtype, len) = (tensor.dtype(), tensor.len());
+        Self(Arc::new(Held { dtype, len, stays_plain, form: Mutex::new(Form::Plain(tensor)) }))
+    }
+
+    /// Whether others hold its elements for as long as the program lives.
+    pub fn stays_plain(&self) -> bool {
+        self.0.stays_plain
     }
 
     pub fn dtype(&self) -> DType {

@@ -135,7 +135,7 @@ fn scatter(graph: &mut Graph, op_node: &TracedNode, indexing: Indexing) -> Resul
     let source = graph.strided(&data).at;
     let (indices, updates) = (wide_indices(graph, &op_node.args[1])?, graph.contiguous(&updates).at);
     let copy = Move::new(data.dtype.size(), &source.layout, &Layout::dense(data.len()));
-    let scatter = Scatter { data: copy, indexing, combine, dtype: data.dtype };
+    let scatter = Scatter { data: Some(copy), indexing, combine, dtype: data.dtype };
     let node = graph.add(scatter, [source, indices, updates], data.dtype, data.len());
     let result = graph.dense(node, &data.shape);
     Ok(Some(cast(graph, &result, dtype)))

@@ -7,6 +7,7 @@ mod contraction;
 mod fused_expr;
 mod indexing;
 mod join;
+mod loss;
 mod measure;
 mod movement;
 mod pool;
@@ -17,6 +18,7 @@ mod scan;
 mod slice;
 mod sort;
 mod tie;
+mod unpacked;
 
 use smallvec::SmallVec;
 
@@ -76,6 +78,7 @@ const FAMILIES: &[Family] = &[
     fused_expr::reduction,
     contraction::operator,
     attention::operator,
+    loss::operator,
     annotation::operator,
     indexing::indexing,
     pool::pool,
@@ -98,6 +101,7 @@ const NEGLIGIBLE_BYTES: usize = 16 << 10;
 /// Merges what can run together, and gives every needed node that is not a constant or a sibling in some unit, in the
 /// order in which the units run.
 pub fn fuse(graph: &mut Graph, constants: &mut Constants) -> Result<Vec<Unit>> {
+    unpacked::leave_unpacked(graph);
     contraction::absorb(graph, constants)?;
     contraction::absorb_integer(graph);
     tie::tie(graph);

@@ -71,7 +71,7 @@ pub struct Compilation {
 pub fn compile(module: &Module, options: &Options) -> Result<Compilation> {
     let keyed = with_key_as_input(module, &options.entry)?;
     let mut code = generate(&prepare(keyed.as_ref().unwrap_or(module), options)?, options)?;
-    let entry = part_from_weights(&mut code, module.function(&options.entry)?);
+    let entry = part_from_weights(&mut code, module.function(&options.entry)?, options.module_stays);
     Ok(Compilation { code, entry, takes_key: keyed.is_some() })
 }
 

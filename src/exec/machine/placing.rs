@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Action, Arg, Instruction, Register};
 use crate::exec::Allocate;
-use crate::exec::straight::{MIN_ALIGNMENT, check_apart};
+use crate::exec::overlap::Overlap;
+use crate::exec::straight::MIN_ALIGNMENT;
 use crate::exec::value::Value;
 use crate::support::Result;
 use crate::tensor::{DType, Destination, Tensor};
@@ -44,7 +45,7 @@ impl<'a> Placing<'a> {
             }
             outputs.push(output);
         }
-        check_apart(&outputs, &mut Vec::new())?;
+        Overlap::default().check_apart(&outputs)?;
         copies.iter().for_each(|(position, result)| outputs[*position].store(result.bytes()));
         Ok(())
     }

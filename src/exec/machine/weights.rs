@@ -17,6 +17,7 @@ fn is_weight(tensor: &Tensor) -> bool {
 
 #[derive(Default)]
 struct Parting {
+    module_stays: bool,
     /// By where their elements lie, so that tied weights are one.
     weights: FxHashMap<(Range<usize>, DType), Weight>,
     /// By the address of the first, which is held so that no other gets it.
@@ -24,8 +25,8 @@ struct Parting {
 }
 
 /// Leaves the large constants of blocks to [`Weight`]s alone. Gives `entry` without them too.
-pub fn part_from_weights(compiled: &mut Compiled, entry: &Arc<Function>) -> Arc<Function> {
-    let mut parting = Parting::default();
+pub fn part_from_weights(compiled: &mut Compiled, entry: &Arc<Function>, module_stays: bool) -> Arc<Function> {
+    let mut parting = Parting { module_stays, ..Parting::default() };
     match compiled {
         Compiled::Straight(block) => parting.block(block),
         Compiled::Program(program) => {
@@ -55,7 +56,7 @@ impl Parting {
                 && is_weight(tensor)
             {
                 let weight = self.weights.entry((tensor.addresses(), tensor.dtype()));
-                let weight = weight.or_insert_with(|| Weight::new(tensor.clone())).clone();
+                let weight = weight.or_insert_with(|| Weight::new(tensor.clone(), self.module_stays)).clone();
                 // The code's own variables are numbered from 0 up.
                 let var = Var(u32::MAX - block.weights.len() as u32);
                 block.weights.push((var, weight, tensor.shape().into()));

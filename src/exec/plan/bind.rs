@@ -67,7 +67,8 @@ impl Plan {
             let writes = step.writes.iter().map(|&node| addresses.span(node, 0)).chain([scratch]).collect();
             calls.push(Call { kernel: step.kernel, reads, writes });
         }
-        let result_bytes = graph.results.iter().map(|&node| addresses.span(node, 0).len).fold(0, usize::saturating_add);
+        let own = graph.results.iter().enumerate().filter(|&(result, _)| !schedule.in_place.has_result(result));
+        let result_bytes = own.map(|(_, &node)| addresses.span(node, 0).len).fold(0, usize::saturating_add);
         let results = schedule.results.iter().map(|(dtype, shape)| (*dtype, at.shape(shape))).collect();
         let arena_bytes = addresses.arena_bytes;
         Ok(Plan { schedule: schedule.clone(), kernels, calls, results, result_bytes, arena_bytes })

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::schedule::Schedule;
 use super::{Append, Arguments, Block, Plan, Planner, Signature};
+use crate::exec::step::Update;
 use crate::support::{Result, error};
 
 /// The most plans that a block keeps, and the most schedules.
@@ -22,6 +23,8 @@ pub struct PlanCache {
     schedules: Mutex<Vec<Arc<Schedule>>>,
     /// The results that its plans write in the memory of their inputs.
     pub appends: Vec<Append>,
+    /// Those that they write over their inputs, where they can.
+    pub updates: Vec<Update>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -31,6 +34,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl PlanCache {
     pub fn appending(appends: Vec<Append>) -> Self {
         Self { appends, ..Self::default() }
+    }
+
+    pub fn updating(updates: Vec<Update>) -> Self {
+        Self { updates, ..Self::default() }
     }
 
     #[inline]
@@ -58,7 +65,7 @@ impl PlanCache {
         let plan = match known.iter().rev().find_map(|known| Plan::bind(known, block, &signature, planner)?.ok()) {
             Some(plan) => plan,
             None => {
-                let schedule = Arc::new(Schedule::new(block, &signature, &self.appends, planner)?);
+                let schedule = Arc::new(Schedule::new(block, &signature, (&self.appends, &self.updates), planner)?);
                 let plan = Plan::bind(&schedule, block, &signature, planner);
                 plan.ok_or_else(|| error!(Internal, "a schedule does not serve the sizes that it was made for"))??
             }

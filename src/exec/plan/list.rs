@@ -20,7 +20,7 @@ pub fn list(
     (alignment, is_whole): (usize, bool),
     listing: &mut Listing,
 ) -> Result<()> {
-    let schedule = Schedule::new(block, signature, &[], &Planner { cx, shared: None, cancel: None })?;
+    let schedule = Schedule::new(block, signature, (&[], &[]), &Planner { cx, shared: None, cancel: None })?;
     let binding =
         schedule.binding(signature).ok_or_else(|| error!(Internal, "a schedule does not serve its own sizes"))?;
     let (graph, at, inputs) = (&schedule.graph, At::Run(&binding), block.inputs.len());

@@ -14,6 +14,7 @@ mod signature;
 mod trace;
 mod typing;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -73,13 +74,39 @@ impl Plan {
         self.arena_bytes.saturating_add(self.result_bytes)
     }
 
+    /// Whether it writes this result over an input.
+    pub fn is_in_place(&self, result: usize) -> bool {
+        self.schedule.in_place.has_result(result)
+    }
+
+    pub fn overwrites(&self, input: usize) -> bool {
+        self.schedule.in_place.has_input(input)
+    }
+
     /// `buffers` are the inputs, the results and the arena. If `resumed`, the results after the block's own are as an
     /// earlier call on the same invariant inputs left them.
     pub fn run(&self, block: &Block, buffers: &mut Buffers, runner: &mut Runner, resumed: bool) -> Result<()> {
-        let cx = runner.cx;
         let first = if resumed { self.schedule.invariant_steps } else { 0 };
-        for (call, step) in self.calls.iter().zip(&self.schedule.steps).skip(first) {
-            runner.cancel.map_or(Ok(()), Cancel::check)?;
+        let (last, cancel) = (self.calls.len() - self.schedule.in_place.last_units, runner.cancel);
+        self.run_steps(first..last, block, buffers, runner, cancel)?;
+        if last == self.calls.len() {
+            return Ok(());
+        }
+        cancel.map_or(Ok(()), Cancel::check)?;
+        irpass_kernels::uninterrupted(|| self.run_steps(last..self.calls.len(), block, buffers, runner, None))
+    }
+
+    fn run_steps(
+        &self,
+        steps: Range<usize>,
+        block: &Block,
+        buffers: &mut Buffers,
+        runner: &mut Runner,
+        cancel: Option<&Cancel>,
+    ) -> Result<()> {
+        let cx = runner.cx;
+        for (call, step) in self.calls[steps.clone()].iter().zip(&self.schedule.steps[steps]) {
+            cancel.map_or(Ok(()), Cancel::check)?;
             let (kernel, start) = (&self.kernels[call.kernel], runner.profile.is_some().then(Instant::now));
             let done = buffers.lend(&call.reads, &call.writes, |reads, writes| {
                 let (scratch, writes) = writes.split_last_mut().expect("every step has scratch, though empty");

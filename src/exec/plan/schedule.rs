@@ -11,7 +11,7 @@ use crate::exec::graph::{Graph, Id, Kind, Stage};
 use crate::exec::kernel::Kernel;
 use crate::exec::layout::{At, Binding, Table};
 use crate::exec::lower;
-use crate::exec::step::{BufferAssignment, Constants, Names, Step, StepMaker, Unit};
+use crate::exec::step::{BufferAssignment, Constants, InPlace, Names, Step, StepMaker, Unit, Update, put_updates_last};
 use crate::support::{Cancel, Result};
 
 pub struct Schedule {
@@ -24,11 +24,15 @@ pub struct Schedule {
     pub(super) steps: Vec<Scheduled>,
     /// So many of the first steps need only the invariant inputs.
     pub(super) invariant_steps: usize,
+    pub(super) in_place: InPlace,
     /// Those of the block, and then what the invariant steps leave to the others.
     pub(super) results: Results,
     pub(super) buffers: BufferAssignment,
     pub(super) names: Names,
 }
+
+/// The results that lie in the memory of inputs.
+type Reuse<'a> = (&'a [Append], &'a [Update]);
 
 pub struct Scheduled {
     /// With the number of its kernel.
@@ -49,8 +53,8 @@ pub enum Role {
 
 impl Schedule {
     /// One that serves `signature`, and all others for which its choices stand.
-    pub fn new(block: &Block, signature: &Signature, appends: &[Append], planner: &Planner) -> Result<Self> {
-        let (schedule, table) = Table::scope(|| Self::make(block, signature, appends, planner));
+    pub fn new(block: &Block, signature: &Signature, reuse: Reuse, planner: &Planner) -> Result<Self> {
+        let (schedule, table) = Table::scope(|| Self::make(block, signature, reuse, planner));
         let mut schedule = Self { table, ..schedule? };
         let Self { graph, steps, names, .. } = &mut schedule;
         let read = steps.iter().flat_map(|scheduled| scheduled.step.reads.iter().flatten());
@@ -61,7 +65,7 @@ impl Schedule {
         Ok(schedule)
     }
 
-    fn make(block: &Block, signature: &Signature, appends: &[Append], planner: &Planner) -> Result<Self> {
+    fn make(block: &Block, signature: &Signature, (appends, updates): Reuse, planner: &Planner) -> Result<Self> {
         let Planner { cx, cancel, .. } = *planner;
         let (mut graph, mut constants) = (Graph::default(), Constants::new(cx, cancel));
         let (pattern, inputs) = Pattern::declare(block, signature, appends, &mut graph)?;
@@ -77,7 +81,8 @@ impl Schedule {
         let kept = graph.results[results.len()..].iter().map(|&node| &graph[node]);
         results.extend(kept.map(|node| (node.dtype, [node.len].into_iter().collect())));
 
-        let mut buffers = BufferAssignment::new(&graph, &units);
+        let in_place = put_updates_last(&graph, &mut units, updates);
+        let mut buffers = BufferAssignment::new(&graph, &units, &in_place);
         let (mut steps, mut numbers) = (Vec::with_capacity(units.len()), FxHashMap::default());
         for (now, (unit, items)) in units.iter().zip(lineage.items(&graph, &units)).enumerate() {
             cancel.map_or(Ok(()), Cancel::check)?;
@@ -93,7 +98,7 @@ impl Schedule {
         kernels.sort_unstable_by_key(|&(_, number)| number);
         let kernels = kernels.into_iter().map(|(kernel, _)| kernel).collect();
         let (table, names) = Default::default();
-        Ok(Self { table, pattern, rechecks, graph, kernels, steps, invariant_steps, results, buffers, names })
+        Ok(Self { table, pattern, rechecks, graph, kernels, steps, invariant_steps, in_place, results, buffers, names })
     }
 
     /// What its extents come to for `signature`, if it serves that.

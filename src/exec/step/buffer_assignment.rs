@@ -1,7 +1,10 @@
 //! Which nodes share memory and for how long it is needed, as the steps are made one by one.
 
+use rustc_hash::FxHashMap;
+
 use super::placement::{Lifetime, place};
-use super::{Share, Step, Unit};
+use super::{InPlace, Share, Step, Unit};
+
 use crate::exec::graph::{Graph, Id, Kind};
 use crate::exec::layout::{At, Extent};
 use crate::tensor::Span;
@@ -41,6 +44,8 @@ pub struct BufferAssignment {
     blocks: Vec<Block>,
     /// What the present unit reads, sorted by block.
     read_now: Vec<(u32, Id)>,
+    /// The input that each of some results is written over.
+    updated: FxHashMap<Id, Id>,
 }
 
 /// Where the blocks lie. The buffers of a plan are its inputs, then its results, then its arena.
@@ -54,7 +59,7 @@ pub struct Addresses<'a> {
 }
 
 impl BufferAssignment {
-    pub fn new(graph: &Graph, units: &[Unit]) -> Self {
+    pub fn new(graph: &Graph, units: &[Unit], in_place: &InPlace) -> Self {
         let mut last_uses = vec![0; graph.node_count()];
         for (now, unit) in units.iter().enumerate() {
             unit.iter().flat_map(|&id| &graph[id].operands).for_each(|operand| last_uses[operand.node] = now as u32);
@@ -66,6 +71,7 @@ impl BufferAssignment {
             slices: vec![None; graph.node_count()],
             blocks: Vec::new(),
             read_now: Vec::new(),
+            updated: in_place.updates.iter().map(|&(update, input)| (graph.results[update.result], input)).collect(),
         };
         for id in graph.ids() {
             if let Kind::Input(index) = graph[id].kind {
@@ -73,7 +79,17 @@ impl BufferAssignment {
                     Some((buffers.new_block(graph[id].bytes(), Owner::Input(index)), graph[id].bytes()));
             }
         }
+        for &(update, input) in &in_place.updates {
+            let block = buffers.slice(input).block as usize;
+            (buffers.blocks[block].owner, buffers.blocks[block].last) = (Owner::Plan, FOR_EVER);
+            buffers.slices[graph.results[update.result]] = buffers.slices[input];
+        }
         buffers
+    }
+
+    /// The input in whose memory `node` has to be written.
+    pub fn updated_by(&self, node: Id) -> Option<Id> {
+        self.updated.get(&node).copied()
     }
 
     /// Turns to the unit with this number.

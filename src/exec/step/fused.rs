@@ -20,7 +20,7 @@ fn fused_expr(graph: &Graph, id: Id) -> &FusedExpr {
 pub fn step(maker: &mut StepMaker, members: &[Id]) -> Result<Step> {
     let graph = maker.graph;
     let span = |id: Id| graph[id].operands[0].layout.len();
-    let len = members.iter().map(|&id| span(id)).max_by_key(|span| span.now()).unwrap_or(Extent::ONE);
+    let len = frame_len(graph, members);
     let frames = members.iter().map(|&id| Some(Frame::of(&graph[id], len.divided(span(id)))));
     let frame = frames.reduce(|a, b| a?.merged(&b?)).flatten().expect("the members were chosen to share a frame");
     let writes: SmallVec<[Id; 1]> = members.iter().copied().filter(|&id| maker.is_needed_later(id)).collect();
@@ -61,7 +61,12 @@ pub fn step(maker: &mut StepMaker, members: &[Id]) -> Result<Step> {
     Ok(Step { writes, shares, ..Step::new(subject, fused, reads) })
 }
 
-fn can_fail(graph: &Graph, id: Id) -> bool {
+/// The elements that a group goes through.
+pub(super) fn frame_len(graph: &Graph, members: &[Id]) -> Extent {
+    members.iter().map(|&id| graph[id].operands[0].layout.len()).max_by_key(|span| span.now()).unwrap_or(Extent::ONE)
+}
+
+pub(super) fn can_fail(graph: &Graph, id: Id) -> bool {
     use Binary::{Divide, FloorDivide, FloorMod, Power, TruncDivide, TruncMod};
     matches!(fused_expr(graph, id), FusedExpr::Binary(Divide | FloorDivide | TruncDivide | FloorMod | TruncMod | Power))
         && graph[id].dtype.is_int()
@@ -81,7 +86,8 @@ fn overwritten(maker: &StepMaker, members: &[Id], writes: &[Id], len: Extent) ->
                 && maker.can_overwrite(old, new)
                 && operands().all(|operand| operand.node != old || graph.is_whole(operand))
         };
-        if let Some(old) = operands().map(|operand| operand.node).find(fits) {
+        let updated = maker.buffers.and_then(|buffers| buffers.updated_by(new));
+        if let Some(old) = updated.or_else(|| operands().map(|operand| operand.node).find(fits)) {
             pairs.push((old, output));
         }
     }

@@ -6,6 +6,7 @@ mod constants;
 mod fused;
 mod placement;
 mod shared;
+mod updates;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -13,6 +14,7 @@ pub use buffer_assignment::{Addresses, BufferAssignment};
 pub use constants::Constants;
 pub use placement::{Lifetime, place_tightly};
 pub use shared::{Names, Recipe, SharedConstants};
+pub use updates::{InPlace, Update, put_updates_last};
 
 use super::graph::{Graph, Id, Kind, Operand};
 use super::kernel::{Contraction, Kernel};
@@ -94,13 +96,24 @@ impl StepMaker<'_, '_> {
             Kind::FusedExpr(_) => fused::step(self, unit)?,
             Kind::Contraction(contraction) => self.contraction(id, contraction),
             Kind::Kernel(kernel) => {
-                let mut step = Step::new(id, kernel.clone(), graph[id].operands.iter().map(Read::of));
+                let mut step = self
+                    .in_place(id, kernel)
+                    .unwrap_or_else(|| Step::new(id, kernel.clone(), graph[id].operands.iter().map(Read::of)));
                 let later = (id.0 + 1..graph.node_count() as u32).map(Id);
                 step.writes.extend(later.take_while(|&next| matches!(graph[next].kind, Kind::Sibling(_))));
                 step
             }
             _ => bail!(Internal, "a node has no work to do"),
         })
+    }
+
+    /// The step that writes over its first operand, if the kernel can.
+    fn in_place(&self, id: Id, kernel: &Kernel) -> Option<Step> {
+        let (first, others) = self.graph[id].operands.split_first()?;
+        let (kernel, old) = (kernel.in_place()?, first.node);
+        let is_free = self.graph.is_whole(first) && others.iter().all(|x| x.node != old) && self.can_overwrite(old, id);
+        let reads = [None].into_iter().chain(others.iter().map(Read::of));
+        is_free.then(|| Step { shares: vec![Share::Overwrite { old, new: id }], ..Step::new(id, kernel, reads) })
     }
 
     fn contraction(&self, id: Id, contraction: &Contraction) -> Step {

@@ -99,7 +99,8 @@ impl FewQueries {
 
     pub fn scratch_len(&self) -> usize {
         let [scores, sums] = self.lens();
-        self.groups.saturating_mul(scores.saturating_add(self.chunks().saturating_mul(sums)))
+        self.groups
+            .saturating_mul((scores + self.rows * self.depths[0]).saturating_add(self.chunks().saturating_mul(sums)))
     }
 
     /// Where each operand starts for a row of a group.
@@ -111,7 +112,13 @@ impl FewQueries {
     pub fn run(&self, cx: &Context, operands: [&[f32]; 4], output: &mut [f32], scratch: &mut [f32]) {
         let (&Self { isa, groups, rows, keys, .. }, chunks) = (self, self.chunks());
         let ([scores_len, sums_len], value_depth) = (self.lens(), self.depths[1]);
-        let (scores, sums) = scratch[..self.scratch_len()].split_at_mut(groups * scores_len);
+        let (depth, (before, scoring)) = (self.depths[0], self.scoring.split());
+        let (queries, scratch) = scratch[..self.scratch_len()].split_at_mut(groups * rows * depth);
+        let (scores, sums) = scratch.split_at_mut(groups * scores_len);
+        for (row, scaled) in queries.chunks_exact_mut(depth).enumerate() {
+            let query = &operands[Q][self.starts(row / rows, row % rows)[Q]..][..depth];
+            scaled.iter_mut().zip(query).for_each(|(scaled, x)| *scaled = x * before);
+        }
         let cache = |operand: usize, task: usize| {
             let (len, pitch) = (self.depths[operand - K], self.pitches[operand - K]);
             let head = |operand: usize, task: usize| &operands[operand][self.starts(task / chunks, 0)[operand]..];
@@ -131,10 +138,10 @@ impl FewQueries {
                 let start = group * scores_len + row * keys;
                 // SAFETY: no other task has these keys of this group.
                 let scores = unsafe { shared.slice(start + chunk.start..start + chunk.end) };
-                *pair = (&operands[Q][self.starts(group, row)[Q]..], scores);
+                *pair = (&queries[(group * rows + row) * depth..], scores);
             }
             let cache = cache(K, task);
-            dispatch!(isa, |simd| cache.score(simd, chunk, self.scoring.scale, &mut each_row[..rows]));
+            dispatch!(isa, |simd| cache.score(simd, chunk, scoring.scale, &mut each_row[..rows]));
         });
         cx.for_each_chunk(scores, scores_len, cycles(16), |group, scores| {
             let (scores, totals) = scores.split_at_mut(rows * keys);

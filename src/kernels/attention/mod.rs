@@ -1,16 +1,21 @@
-//! `softmax(scale · Q Kᵀ + mask) V` on `f32`.
+//! `softmax(scale · Q Kᵀ + mask) V` on `f32`, and its gradients.
 
 mod blocks;
 mod few_queries;
+mod gradient;
+mod matmul;
 mod softmax;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use crate::gemm::Strides;
+use crate::gemm::pack::Matrix;
 use crate::view::{Axis, merge_axes, volume};
 use crate::{Context, View};
 use blocks::Blocks;
 use few_queries::FewQueries;
+pub use gradient::AttentionGradient;
 
 /// Each view has the axes of `batch` and then the two that are named. No stride is negative.
 #[derive(Clone, Debug)]
@@ -64,17 +69,38 @@ fn matrix_strides(view: &View) -> Strides {
     Strides { row: row as usize, column: column as usize }
 }
 
+/// The matrix of the head that lies `start` into `view`.
+fn matrix_at<'a>(data: &'a [f32], view: &View, start: isize, [rows, columns]: [usize; 2]) -> Matrix<'a> {
+    let Strides { row: row_stride, column: column_stride } = matrix_strides(view);
+    Matrix { data: &data[view.offset + start as usize..], rows, columns, row_stride, column_stride }
+}
+
+impl AttentionShape {
+    /// `written` are views of `all`, each with its rows and columns.
+    fn check(&self, all: &[&View], written: &[(&View, [usize; 2])]) {
+        assert!(![volume(&self.batch), self.queries, self.keys, self.depth, self.value_depth].contains(&0));
+        assert!(all.iter().all(|view| view.strides.iter().all(|&stride| stride >= 0)));
+        assert!(self.mask.iter().all(|mask| self.keys == 1 || matrix_strides(mask).column == 1));
+        for (view, sizes) in written {
+            assert!(sizes[1] == 1 || matrix_strides(view).column == 1);
+            assert!(view.is_injective(&[&self.batch[..], sizes].concat()));
+        }
+    }
+}
+
+impl Scoring {
+    /// What the queries are multiplied by, and what is left for the scores. A scale below one goes before the matmul, which
+    /// it may keep from overflowing.
+    fn split(self) -> (f32, Self) {
+        if self.scale.abs() > 1.0 { (1.0, self) } else { (self.scale, Self { scale: 1.0, ..self }) }
+    }
+}
+
 impl Attention {
     /// Panics if a size is zero, or the views break the rules of [`AttentionShape`].
     pub fn new(cx: &Context, shape: AttentionShape, scoring: Scoring) -> Self {
-        let AttentionShape { queries, keys, depth, value_depth, .. } = shape;
         let views = [&shape.q, &shape.k, &shape.v, shape.mask.as_ref().unwrap_or(&shape.q), &shape.output];
-        let heads = volume(&shape.batch);
-        assert!(![heads, queries, keys, depth, value_depth].contains(&0));
-        assert!(views.iter().all(|view| view.strides.iter().all(|&stride| stride >= 0)));
-        assert!(shape.mask.iter().all(|mask| keys == 1 || matrix_strides(mask).column == 1));
-        assert!(value_depth == 1 || matrix_strides(&shape.output).column == 1);
-        assert!(shape.output.is_injective(&[&shape.batch[..], &[queries, value_depth]].concat()));
+        shape.check(&views, &[(&shape.output, [shape.queries, shape.value_depth])]);
         let batch =
             shape.batch.iter().enumerate().map(|(i, &size)| Axis { size, strides: views.map(|view| view.strides[i]) });
         let batch = merge_axes(batch);

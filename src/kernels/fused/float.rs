@@ -144,6 +144,7 @@ fn unary(op: Unary) -> Option<Kernel> {
         Unary::Exp => map!(s, [x] => math::exp(s, x)),
         Unary::Floor => map!(s, [x] => x.floor()),
         Unary::Gelu => map!(s, [x] => math::gelu(s, x)),
+        Unary::GeluSlope => map!(s, [x] => math::gelu_slope(s, x)),
         Unary::Log => map!(s, [x] => math::log(s, x)),
         Unary::Negative => map!(s, [x] => -x),
         Unary::Relu => map!(s, [x] => x.at_least(s.zero())),

@@ -15,7 +15,7 @@ mod float;
 mod gather;
 mod op;
 mod peephole;
-mod plain;
+pub(crate) mod plain;
 mod program;
 mod recipes;
 mod schedule;

@@ -21,6 +21,7 @@ pub enum Unary {
     Exp,
     Floor,
     Gelu,
+    GeluSlope,
     Log,
     Log2,
     Log10,

@@ -260,6 +260,12 @@ fn on_f64(op: Op) -> Option<Kernel> {
     }
 }
 
+pub(crate) fn exact_gelu_slope(x: f64) -> f64 {
+    use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+    let x = x.clamp(-40.0, 40.0);
+    0.5 * libm::erfc(-x * FRAC_1_SQRT_2) + x * (-0.5 * x * x).exp() / TAU.sqrt()
+}
+
 fn unary_on_f64(op: Unary) -> Option<Kernel> {
     match op {
         Unary::Abs => kernel!(|x: f64| x.abs()),
@@ -276,6 +282,7 @@ fn unary_on_f64(op: Unary) -> Option<Kernel> {
         Unary::Exp => kernel!(|x: f64| x.exp()),
         Unary::Floor => kernel!(|x: f64| x.floor()),
         Unary::Gelu => kernel!(|x: f64| x * (0.5 + 0.5 * libm::erf(x * std::f64::consts::FRAC_1_SQRT_2))),
+        Unary::GeluSlope => kernel!(|x: f64| exact_gelu_slope(x)),
         Unary::Log => kernel!(|x: f64| x.ln()),
         Unary::Log2 => kernel!(|x: f64| x.log2()),
         Unary::Log10 => kernel!(|x: f64| x.log10()),

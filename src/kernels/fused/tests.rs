@@ -178,8 +178,9 @@ fn single_precision_agrees_with_double() {
         }
     };
     let rounding = [Ceil, Floor, Round, Trunc];
-    for op in
-        [Abs, Cos, Erf, Exp, Gelu, Log, Negative, Relu, Rsqrt, Sigmoid, Sign, Sin, Sqrt, Tanh].iter().chain(&rounding)
+    for op in [Abs, Cos, Erf, Exp, Gelu, GeluSlope, Log, Negative, Relu, Rsqrt, Sigmoid, Sign, Sin, Sqrt, Tanh]
+        .iter()
+        .chain(&rounding)
     {
         check(&|builder, x, _| builder.unary(*op, x));
     }

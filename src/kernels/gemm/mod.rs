@@ -69,7 +69,6 @@ pub struct Gemm {
     by_dots: bool,
     /// Whether a packed B may be in 16 bits.
     may_narrow: bool,
-    may_shift: bool,
     split: Split,
     /// The floats of a worker's scratch for copies of A and of B; none for one that is read where it lies.
     a_copy: usize,
@@ -98,16 +97,6 @@ fn needs_b_copy(isa: Isa, shape: &GemmShape, rows: usize) -> bool {
 impl Gemm {
     /// Plans for the instruction set and the threads of `cx`. Panics if two results share an element of C.
     pub fn new(cx: &Context, shape: &GemmShape, rhs: Rhs) -> Self {
-        Self::plan(cx, shape, rhs, true)
-    }
-
-    /// For a part of another kernel's task. It never looks at the operands, since the threads may have decided which
-    /// those are: B stays in 32 bits, and nothing is shifted.
-    pub(crate) fn within_task(cx: &Context, shape: &GemmShape, rhs: Rhs) -> Self {
-        Self::plan(cx, shape, rhs, false)
-    }
-
-    fn plan(cx: &Context, shape: &GemmShape, rhs: Rhs, is_whole: bool) -> Self {
         let (isa, shape) = (cx.isa(), shape.clone().simplified());
         let GemmShape { m, n, k, a, .. } = shape;
         let width = panel_width(isa, n);
@@ -129,7 +118,7 @@ impl Gemm {
         let copies_b = needs_b_copy(isa, &shape, split.rows);
         let a_copy = if copies_a { split.rows.next_multiple_of(ALIGNMENT) * pass_steps } else { 0 };
         let b_columns = PACKED_COLUMNS.min(split.columns).next_multiple_of(ALIGNMENT);
-        let may_narrow = is_whole && n.saturating_mul(k) >= MIN_NARROWED && width == panel_width(isa, usize::MAX / 2);
+        let may_narrow = n.saturating_mul(k) >= MIN_NARROWED && width == panel_width(isa, usize::MAX / 2);
         let b_copy = match rhs {
             Rhs::Strided if copies_b && !by_dots => b_columns * pass_steps,
             Rhs::Packed if may_narrow => width * pass_steps,
@@ -145,7 +134,6 @@ impl Gemm {
             pass_steps,
             by_dots,
             may_narrow,
-            may_shift: is_whole && !by_dots,
             split,
             a_copy,
             b_copy,
@@ -226,7 +214,7 @@ impl Gemm {
                 Lines { count: b_count, len: b_len, stride: b_strides.column, start: &b_start, ..all }
             }
         };
-        Shifts::find(cx, if self.may_shift { self.cycles } else { 0 }, scale, [a, b])
+        Shifts::find(cx, if self.by_dots { 0 } else { self.cycles }, scale, [a, b])
     }
 
     /// Whether the time of a run is that of fetching B.

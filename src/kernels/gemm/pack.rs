@@ -15,7 +15,21 @@ pub(crate) struct Matrix<'a> {
     pub column_stride: usize,
 }
 
-impl Matrix<'_> {
+impl<'a> Matrix<'a> {
+    /// With rows that start `pitch` apart.
+    pub fn dense(data: &'a [f32], [rows, columns]: [usize; 2], pitch: usize) -> Self {
+        Self { data, rows, columns, row_stride: pitch, column_stride: 1 }
+    }
+
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        Self { data: &self.data[rows.start * self.row_stride..], rows: rows.len(), ..self }
+    }
+
+    pub fn transposed(self) -> Self {
+        let Self { data, rows, columns, row_stride, column_stride } = self;
+        Self { data, rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride }
+    }
+
     /// Copies each `width` columns, a whole number of vectors, to a row-major panel; panels start `pitch` apart.
     /// The last vector of a row is filled with zeros.
     pub fn pack(&self, isa: Isa, width: usize, pitch: usize, panels: &mut [f32]) {

@@ -131,7 +131,8 @@ fn weights_in_16_bits_give_the_same_bits_in_half_the_room() {
                     (gemm.open(&packed).0, packed.len(), c)
                 };
                 let (chosen, len, found) = result(&Gemm::new(&cx, &shape, Rhs::Packed));
-                let (_, wide_len, expected) = result(&Gemm::within_task(&cx, &shape, Rhs::Packed));
+                let (_, wide_len, expected) =
+                    result(&Gemm { may_narrow: false, ..Gemm::new(&cx, &shape, Rhs::Packed) });
                 assert_eq!((chosen, len), (storage, storage.floats(wide_len) + ALIGNMENT));
                 assert!(bits(&found) == bits(&expected), "{shape:?} in {storage:?} on {}", cx.isa().name());
             }

@@ -51,7 +51,9 @@ pub fn exp<S: Simd>(simd: S, x: S::F32) -> S::F32 {
     S::F32::select(vanishes, simd.zero(), result)
 }
 
-/// `2^48 exp(x)` for `x <= 0`, and zero where `exp(x)` is. These are the weights of a softmax, which may share any factor:
+pub(crate) const SOFTMAX_FACTOR: f32 = (1u64 << 48) as f32;
+
+/// `SOFTMAX_FACTOR exp(x)` for `x <= 0`, and zero where `exp(x)` is. These are the weights of a softmax, which may share any factor:
 /// this one keeps them and their products from being subnormal.
 #[inline(always)]
 pub(crate) fn softmax_weight<S: Simd>(simd: S, x: S::F32) -> S::F32 {
@@ -138,6 +140,21 @@ pub fn gelu<S: Simd>(simd: S, x: S::F32) -> S::F32 {
     }
     let half = simd.splat(0.5);
     x * erf(simd, x * simd.splat(FRAC_1_SQRT_2)).mul_add(half, half)
+}
+
+/// The derivative of [`gelu`]. The normal distribution's tail is its density times a function that varies slowly, so one
+/// exponential serves both.
+#[inline(always)]
+pub fn gelu_slope<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    const TAIL: [f32; 6] = [0.117_809_266, 0.042_111_434, 0.333_932_4, -0.330_993_5, 0.451_998_77, -0.114_858_34];
+    // Further out the slope is 0 or 1.
+    let size = x.abs().at_most(simd.splat(13.0));
+    let (fraction, biased_power) = split_exp(simd, size * size * simd.splat(-0.5));
+    let bell = S::F32::select(size.ge(simd.splat(13.0)), simd.zero(), fraction * biased_power.int_shl(MANTISSA_BITS));
+    let ratio = simd.splat(1.0) / size.mul_add(simd.splat(0.275), simd.splat(1.0));
+    let density = simd.splat(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0);
+    let below = bell * size.neg_mul_add(density, ratio * polynomial(simd, ratio, TAIL));
+    S::F32::select(x.lt(simd.zero()), below, simd.splat(1.0) - below)
 }
 
 #[inline(always)]

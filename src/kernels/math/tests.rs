@@ -49,6 +49,7 @@ accuracy! {
     tanh: f64::tanh, 7.0, |_, y| y;
     erf: libm::erf, 8.0, |_, y| y;
     gelu: |x| x * (0.5 + 0.5 * libm::erf(x / 2f64.sqrt())), 5.0, |x, _| x;
+    gelu_slope: crate::fused::plain::exact_gelu_slope, 3.0, |_, _| 1.0;
     sin: f64::sin, 3.0, |_, y| y;
     cos: f64::cos, 3.0, |_, y| y;
     round: f64::round, 0.0, |_, y| y;

@@ -28,6 +28,7 @@ pub(super) mod window;
 
 pub use activation::*;
 pub use attention::*;
+pub use attention_grad::ATTENTION_GRAD;
 pub use conv::*;
 pub use embedding::*;
 pub use gated::*;

@@ -8,6 +8,7 @@ mod memory;
 mod network;
 mod networks;
 mod quantised;
+mod training;
 
 use crate::exec::{self, Executable, Options, RunOptions};
 use crate::ir::Module;

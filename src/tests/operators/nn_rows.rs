@@ -88,6 +88,7 @@ pub const ROWS: &[&str] = &[
     "nn.softmax_cross_entropy($f(5,3), $i3(5), ignore_index=1)", "nn.softmax_cross_entropy($f(2,4), $n4(2))",
     r#"nn.softmax_cross_entropy($f(2,3,2), $i3(2,2), $p(3), axis=1, reduction="none")"#,
     r#"nn.softmax_cross_entropy($f(3), $i3(), $p(3), reduction="sum")"#,
+    "nn.gelu_grad($f(2,3), $f(2,3))", r#"nn.gelu_grad($f(4), $f(4), approximate="tanh")"#,
     "nn.softmax_cross_entropy_grad($f(5), $f(5,3), $i3(5), ignore_index=1)",
     "nn.l2_normalize($f(2,3), eps=0.001f, axis=[1])", "nn.l2_normalize($u(2,2), eps=9f)",
     "nn.lrn($f(1,5,2,2), size=3, alpha=0.5f)", "nn.lrn($f(2,2,4), size=2, axis=2, alpha=0.5f)",

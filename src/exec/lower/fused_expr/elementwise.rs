@@ -104,6 +104,13 @@ pub fn elementwise(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Val
         {
             unary(graph, Unary::Gelu, x)
         }
+        _ if op == &ops::GELU_GRAD
+            && x.dtype == DType::F32
+            && GeluAttrs::of(op_node.operation).approximate == Approximation::None =>
+        {
+            let slope = unary(graph, Unary::GeluSlope, &op_node.args[1]);
+            binary(graph, Binary::Multiply, x, &slope)
+        }
         _ if op == &ops::SILU && x.dtype == DType::F32 && SiluAttrs::of(op_node.operation).alpha == 1.0 => {
             apply(graph, FusedExpr::Silu, op_node.args)
         }
