@@ -118,7 +118,7 @@ def test_what_needs_the_body_is_refused() -> None:
         Executable(compiled.transform("change-batch(size=n)"), loaders={"npu": load})(X[:2])
     with pytest.raises(Error, match="name or fix the dynamic dimensions"):
         precompiled(model(BODIES[0], "?"))
-    with pytest.raises(Error, match="has no loader.* did you mean `npu1`"):
+    with pytest.raises(Error, match=r"has no loader.* did you mean `npu1`"):
         Executable(compiled, loaders={"npu1": load})
 
 
