@@ -8,8 +8,16 @@ use super::{CastAttrs, tiling};
 use crate::ir::{NodeTypes, Op, OpClass, OpDef, Property, Ty, attrs};
 use crate::support::{Result, ensure};
 
-pub(super) static FAMILY: &[Op] =
-    &[&COMPILER_BEGIN, &COMPILER_END, &STOP_FUSION, &CHECKPOINT, &RECOMPUTE, &STOP_GRADIENT, &CAST_HINT];
+pub(super) static FAMILY: &[Op] = &[
+    &COMPILER_BEGIN,
+    &COMPILER_END,
+    &STOP_FUSION,
+    &CHECKPOINT,
+    &RECOMPUTE,
+    &STOP_GRADIENT,
+    &CAST_HINT,
+    &DEFAULT_INPUT,
+];
 
 const fn annotation(name: &'static str) -> OpDef {
     OpDef::evaluated(name, 1, OpClass::Opaque, annotated_type, copy_bytes)
@@ -51,6 +59,16 @@ pub static CAST_HINT: OpDef = OpDef::defined("annotation.cast_hint", 1, OpClass:
     .summary("The operand, which Relay's own quantiser would cast to `dtype`.")
     .attrs(&CastAttrs::specs())
     .tiling(tiling::elementwise);
+
+attrs! {
+    pub struct DefaultInputAttrs { name: Arc<str> }
+}
+
+pub static DEFAULT_INPUT: OpDef = OpDef::defined("onnx.default_input", 1, OpClass::Opaque, same_type, |a| a.args[0])
+    .summary("The operand, which is the default value of the input `name` of an ONNX model; not in Relay.")
+    .attrs(&DefaultInputAttrs::specs())
+    .is(Property::Unfolded)
+    .is(Property::Barrier);
 
 pub static RECOMPUTE: OpDef = OpDef::evaluated("annotation.recompute", 2, OpClass::Opaque, recomputed_type, copy_bytes)
     .summary("The first operand, once the second is ready. What is computed again from it is not merged or run early.")

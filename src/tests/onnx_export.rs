@@ -295,17 +295,40 @@ fn a_guessed_rank_is_checked_in_the_written_model() {
     assert_optimised(model, "Softmax Shape Equal Cast Squeeze Unsqueeze Gather");
 }
 
+fn input_names(file: &[u8]) -> String {
+    Vec::from_iter(Model::decode(file).unwrap().graph.inputs.iter().map(|input| &*input.name)).join(" ")
+}
+
 #[test]
-fn an_input_keeps_its_default_only_where_it_stands_for_itself() {
-    let ones = Tensor::from_f64(DType::F32, &[3], &[2.0; 3]).unwrap();
-    let text = "x:float32:3 w:float32:3 unread:float32:3 own:float32:3 -> y;
-        a = Mul x w; b = Mul x c; d = Sub a b; y = Div d own";
+fn an_input_keeps_its_default_through_any_pass() {
+    let ones = Tensor::from_f64(DType::F32, &[3], &[1.0; 3]).unwrap();
+    let text = "w:float32:3 x:float32:3 unread:float32:3 own:float32:3 -> y;
+        a = Mul x w; b = Mul x c; d = Add a b; e = Exp own; y = Div d e";
     let model = with_weights(model(text), &[("unread", &[3]), ("own", &[3])]);
-    let module = read(&model.with_initialiser("w", &ones).with_initialiser("c", &ones).file_content());
-    let file = write(&transform(&module, "cse")).unwrap();
-    let graph = Model::decode(&file).unwrap().graph;
-    assert_eq!(Vec::from_iter(graph.inputs.iter().map(|input| &*input.name)), ["x", "unread", "own"]);
-    assert!(graph.initializers.iter().any(|tensor| tensor.name == "unread"));
+    let file = model.with_initialiser("w", &ones).with_initialiser("c", &ones).file_content();
+    let given = [("w".to_owned(), noise(&mut Random::new(3), &[3]))];
+    let with_another = |file: &[u8]| {
+        run(&onnx::import(file, &ImportOptions { params: &given, ..Default::default() }).unwrap().module, 0).unwrap()
+    };
+    for pipeline in ["cse", "lower, default", "partial-eval, fuse-ops, lambda-lift"] {
+        let again = write(&transform(&read(&file), pipeline)).unwrap();
+        assert_eq!(input_names(&again), "w x unread own");
+        same_results(&run(&read(&again), 0).unwrap(), &run(&read(&file), 0).unwrap(), Tolerance::Rounding).unwrap();
+        same_results(&with_another(&again), &with_another(&file), Tolerance::Rounding).unwrap();
+    }
+    let frozen = transform(&read(&file), "lower(ops=[onnx.default_input]), default");
+    assert_eq!(input_names(&write(&frozen).unwrap()), "x unread");
+}
+
+#[test]
+fn a_default_is_a_constant_where_it_must_be_known_or_is_one_of_all_weights() {
+    let text = "x:float32:3 axes:int64:1 by:float32:3 -> y; a = Mul x by; y = Unsqueeze a axes";
+    let axes = Tensor::from_elements(&[1], &[0_i64]).unwrap();
+    let model_of_axes = with_weights(model(text), &[("by", &[3])]).with_initialiser("axes", &axes);
+    assert_eq!(input_names(&assert_optimised(model_of_axes, "Mul Unsqueeze")), "x by");
+    let text = "x:float32:1,40 w:float32:40,40 -> y; t = Transpose w; y = MatMul x t";
+    let file = write(&transform(&read(&with_weights(model(text), &[("w", &[40, 40])]).file_content()), "default"));
+    assert_eq!(input_names(&file.unwrap()), "x");
 }
 
 #[test]

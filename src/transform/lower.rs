@@ -7,7 +7,7 @@ use crate::support::limits::{MAX_DEFINITION_DEPTH, MAX_GROWTH};
 use crate::support::{Cancel, Result, bail, ensure};
 
 /// Leaves none of the operators called `names`, or with `None` no operator that has a definition, but inside
-/// `Composite` and `Compiler` functions.
+/// `Composite` and `Compiler` functions. An input with a default stays one unless it is named.
 pub fn lower(module: &Module, names: Option<&[String]>, cancel: &Cancel) -> Result<Module> {
     let is_defined = |op: Op| matches!(op.meaning, Meaning::Defined(_));
     let defined = |name: &String| {
@@ -16,7 +16,8 @@ pub fn lower(module: &Module, names: Option<&[String]>, cancel: &Cancel) -> Resu
         Ok(op)
     };
     let listed = names.map(|names| names.iter().map(defined).collect::<Result<Vec<_>>>()).transpose()?;
-    let picks = |op: Op| listed.as_ref().map_or(is_defined(op), |listed| listed.contains(&op));
+    let picks =
+        |op: Op| listed.as_ref().map_or(is_defined(op) && op != &ops::DEFAULT_INPUT, |listed| listed.contains(&op));
     Lowering { picks: &picks, skips_partitioned: true, cancel }.module(module)
 }
 

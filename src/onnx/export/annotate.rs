@@ -1,29 +1,20 @@
 //! Gives a model that has been written anew what its source said of its parts: doc strings and properties, the names of
-//! dimensions, the defaults of inputs, and which outputs are sequences.
+//! dimensions, and which outputs are sequences.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::names::visit;
-use crate::ir::{Function, Origin, Ty};
+use crate::ir::{Function, Ty};
 use crate::onnx::import::operators;
-use crate::onnx::proto::{Dimension, Graph, Model, Node, TensorProto, ValueInfo, ValueType};
+use crate::onnx::proto::{Dimension, Graph, Model, Node, ValueInfo, ValueType};
 use crate::onnx::source::Source;
 
-/// `verbatim_reads` counts, by name, how often a value is read by a node that was written back as it was.
-pub fn restore(
-    model: &mut Model<'static>,
-    source: &Source,
-    main: &Function,
-    verbatim_reads: &FxHashMap<String, usize>,
-) {
+pub fn restore(model: &mut Model<'static>, source: &Source, main: &Function) {
     model.ir_version = model.ir_version.max(source.ir_version);
-    let mut reads = FxHashMap::<String, usize>::default();
     visit(model, &mut |_| {}, &mut |node| {
         if let Some((_, notes)) = source.nodes.get(node.known_as()) {
             node.notes = notes.clone();
         }
-        let inputs = node.inputs.iter().filter(|_| !source.defaults.is_empty());
-        inputs.for_each(|name| *reads.entry(name.to_string()).or_default() += 1);
     });
 
     let graph = &mut model.graph;
@@ -42,39 +33,6 @@ pub fn restore(
     }
     keep_value_info(graph, Some(source));
     join_sequences(graph, source);
-
-    let weights: FxHashMap<String, _> = graph
-        .initializers
-        .iter()
-        .map(|tensor| (tensor.name.to_string(), (tensor.element, tensor.dims.clone())))
-        .collect();
-    let inputs: FxHashSet<String> = graph.inputs.iter().map(|input| input.name.to_string()).collect();
-    // Equal constants may have become one, which then stands for more than the input.
-    let merged = main.ids().filter(|&id| main.constant(id).is_some() && main[id].origins.iter().nth(1).is_some());
-    let merged: FxHashSet<&str> = merged.flat_map(|id| main[id].origins.iter().filter_map(Origin::name)).collect();
-    for default in &source.defaults {
-        if let Some(value) = &default.value {
-            let is_unread = default.readers == 0 && !inputs.contains(&default.name);
-            if let Some(declared) = source.declared.get(&default.name).filter(|_| is_unread) {
-                graph.inputs.insert(default.position.min(graph.inputs.len()), declared.clone());
-            }
-            let is_input =
-                is_unread || (inputs.contains(&default.name) && fits(&graph.inputs, &default.name, value.shape()));
-            graph.initializers.extend(is_input.then(|| TensorProto::new(default.name.clone(), value)));
-            continue;
-        }
-        // Another value can be given only where nothing has been worked out from this one.
-        let is_untouched =
-            [verbatim_reads, &reads].iter().all(|reads| reads.get(&default.name) == Some(&default.readers));
-        if let Some(((element, dims), declared)) = weights.get(&default.name).zip(source.declared.get(&default.name))
-            && is_untouched
-            && !merged.contains(&*default.name)
-        {
-            let dims = Some(dims.iter().map(|&size| Dimension::Value(size)).collect());
-            let input = ValueInfo { ty: ValueType::Tensor { element: *element, dims }, ..declared.clone() };
-            graph.inputs.insert(default.position.min(graph.inputs.len()), input);
-        }
-    }
 }
 
 /// Makes the outputs `y.0`, `y.1` and so on the sequence `y` again.
@@ -106,15 +64,6 @@ pub fn keep_value_info(graph: &mut Graph<'static>, source: Option<&Source>) {
         declared.into_iter().for_each(|declared| info.notes = declared.notes.clone());
         (declared.is_some() || needed.contains(&info.name)) && stated.insert(info.name.clone())
     });
-}
-
-/// Whether the input of this name can have that shape.
-fn fits(inputs: &[ValueInfo], name: &str, shape: &[usize]) -> bool {
-    inputs.iter().filter(|input| input.name == name).all(|input| {
-        let ValueType::Tensor { dims: Some(dims), .. } = &input.ty else { return false };
-        let agrees = |(dim, &size): (&Dimension, &usize)| !matches!(*dim, Dimension::Value(own) if own != size as i64);
-        dims.len() == shape.len() && dims.iter().zip(shape).all(agrees)
-    })
 }
 
 fn take_dimension_names(info: &mut ValueInfo<'static>, declared: &ValueInfo<'static>) {

@@ -4,6 +4,7 @@
 
 mod annotate;
 mod control;
+mod defaults;
 mod draws;
 mod files;
 mod names;
@@ -25,6 +26,7 @@ use super::proto::{Graph, Model, ValueInfo, ValueType};
 use super::source::Source;
 use crate::ir::{Function, Input, Module};
 use crate::support::{Result, ensure};
+use crate::tensor::Tensor;
 
 /// The model whose graph is `@main`.
 fn model(module: &Module) -> Result<Model<'static>> {
@@ -39,10 +41,12 @@ fn model(module: &Module) -> Result<Model<'static>> {
 fn written_anew(module: &Module) -> Result<Model<'static>> {
     let (main, mut opset) = (module.function("main")?, module.metadata.opset());
     let (inputs, outputs) = (main.flat_inputs()?, main.output_names());
+    let defaults = defaults::marked(module, inputs.iter().map(|input| input.name.clone()).collect());
     loop {
         check_opset(opset)?;
-        let writer = Writer::new(inputs.iter().map(|input| &input.name).chain(&outputs), opset);
-        match written(module, main, &writer) {
+        let names = inputs.iter().map(|input| &input.name).chain(defaults.iter().map(|(name, _)| name));
+        let writer = Writer::new(names.chain(&outputs), opset);
+        match written(module, main, &defaults, &writer) {
             Err(_) if writer.needed_opset() > opset && !module.metadata.is_opset_chosen => {
                 opset = writer.needed_opset();
             }
@@ -51,9 +55,9 @@ fn written_anew(module: &Module) -> Result<Model<'static>> {
     }
 }
 
-fn written(module: &Module, main: &Function, writer: &Writer) -> Result<Model<'static>> {
+fn written(module: &Module, main: &Function, defaults: &[(String, Tensor)], writer: &Writer) -> Result<Model<'static>> {
     let inputs = main.flat_inputs()?;
-    let mut taken = FxHashSet::default();
+    let mut taken = FxHashSet::from_iter(defaults.iter().map(|(name, _)| name.clone()));
     for Input { name, .. } in &inputs {
         ensure!(taken.insert(name.clone()), Unsupported, "ONNX cannot say two inputs that are both named `{name}`");
         let declared = Source::of(module).and_then(|source| source.declared.get(name));
@@ -64,8 +68,7 @@ fn written(module: &Module, main: &Function, writer: &Writer) -> Result<Model<'s
         );
     }
     let args: Vec<_> = inputs.iter().map(|input| writer.input(&input.name, input.ty.dtype)).collect();
-    let mut exporter = Exporter::new(module, writer);
-    let results = exporter.main(main, &args);
+    let results = Exporter::new(module, writer, defaults).main(main, &args);
 
     let (mut outputs, mut handed_on) = (Vec::new(), FxHashSet::default());
     for ((value, mut name), ty) in results.into_iter().zip(main.output_names()).zip(main.func_type().result.tensors()) {
@@ -83,8 +86,9 @@ fn written(module: &Module, main: &Function, writer: &Writer) -> Result<Model<'s
     let mut model = writer.finish(Graph { inputs, outputs, ..Graph::default() }, &taken)?;
     ensure!(!model.graph.outputs.is_empty(), Unsupported, "ONNX cannot say a model that gives no tensor");
     match Source::of(module) {
-        Some(source) => annotate::restore(&mut model, source, main, &exporter.reads),
+        Some(source) => annotate::restore(&mut model, source, main),
         None => annotate::keep_value_info(&mut model.graph, None),
     }
+    defaults::add(&mut model.graph, defaults, Source::of(module));
     Ok(model)
 }

@@ -99,14 +99,4 @@ impl Restored<'_> {
         }
         outputs[self.found.output].unwrap_or_else(|| writer.fresh(DType::F32))
     }
-
-    /// The names of the inputs that it reads as data.
-    pub fn reads(&self) -> impl Iterator<Item = &str> {
-        let recipe = self.found.recipe;
-        let first = |position: usize| {
-            if let Ingredient::Again(first) = recipe.ingredients[position] { first } else { position }
-        };
-        let positions = (0..recipe.ingredients.len()).filter(move |&at| self.found.inputs[first(at)] != NodeId::NONE);
-        positions.map(|position| &*recipe.node.inputs[position])
-    }
 }

@@ -8,14 +8,17 @@ use super::embedded::{self, TAKE_SETTINGS};
 use super::graph::Scope;
 use crate::ir::{Dims, Input, NodeId, Sizes, TensorType, Ty};
 use crate::onnx::proto::{Model, ValueInfo, ValueType};
+use crate::ops::{self, DefaultInputAttrs};
 use crate::support::{Naming, Result, bail, ensure, join, warn};
 use crate::tensor::Tensor;
 
-/// Defines them all in `scope`, and gives the names of dimensions and the weights that became parameters.
+/// Defines them all in `scope`, and gives the names of dimensions and the weights that became parameters. The
+/// initialisers that are `marked` stay the defaults of inputs.
 pub fn declare<'a>(
     scope: &mut Scope<'a>,
     model: &'a Model,
     options: &ImportOptions,
+    marked: &FxHashSet<&str>,
 ) -> Result<(Names<'a>, Vec<(String, Tensor)>)> {
     let (importer, graph) = (scope.importer, &model.graph);
     let emitter = importer.emitter;
@@ -78,6 +81,9 @@ pub fn declare<'a>(
                 weights.push((name.to_owned(), tensor));
                 scope.leaf(name, || param(name, ty))
             }
+            None if marked.contains(name) => scope.leaf(name, || {
+                emitter.constant(Ok(tensor)).op(&ops::DEFAULT_INPUT, DefaultInputAttrs { name: name.into() })
+            }),
             None => scope.leaf(name, || emitter.constant(Ok(tensor))),
         };
         Ok(value.id)

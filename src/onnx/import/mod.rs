@@ -2,6 +2,7 @@
 
 mod assumptions;
 mod call;
+mod defaults;
 mod dimensions;
 mod embedded;
 mod expansion;
@@ -23,11 +24,13 @@ mod whole;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use self::dimensions::stated_dims;
 use self::graph::{Frame, Importer, Scope};
 use super::proto::{Graph, Model, ModelFile};
 use crate::ir::{Builder, DataTypes, Dims, Effects, Expr, FunctionAttrs, Module, NodeId, Signature, Ty};
-use crate::support::{Result, ensure};
+use crate::support::{ErrorCode, Result, ensure, error};
 use crate::tensor::Tensor;
 
 /// How often a graph is read, with other guesses at the ranks that symbolic sizes decide.
@@ -74,12 +77,29 @@ fn read_model(mut model: Model, file: Option<&ModelFile>, options: &ImportOption
     survey::check_operators(&model, &functions)?;
     expansion::check_size(&model, &functions)?;
 
+    let mut outcome = Err(error!(Internal, "the model was not read"));
+    for marked in defaults::markings(&model) {
+        outcome = build(&model, &functions, file, options, &marked);
+        if !outcome.as_ref().is_err_and(|error| error.code() == ErrorCode::Unsupported) {
+            break;
+        }
+    }
+    outcome
+}
+
+fn build<'a>(
+    model: &'a Model<'a>,
+    functions: &'a survey::Functions<'a>,
+    file: Option<&ModelFile>,
+    options: &ImportOptions,
+    marked: &FxHashSet<&str>,
+) -> Result<Imported> {
     let mut builder = Builder::new(&DataTypes::default());
     let mut outcome = Ok((NodeId::NONE, Ty::unit(), Vec::new()));
     let built = builder.emit(|emitter| {
-        let importer = Importer::new(emitter, &functions, file, options.is_strict);
-        outcome = main(&importer, &model, options);
-        outcome.is_ok().then(|| importer.source(&model, options))
+        let importer = Importer::new(emitter, functions, file, options.is_strict);
+        outcome = main(&importer, model, options, marked);
+        outcome.is_ok().then(|| importer.source(model, options))
     });
     // The importer's error is the builder's with the node's name.
     let (result, ty, weights) = outcome?;
@@ -88,7 +108,7 @@ fn read_model(mut model: Model, file: Option<&ModelFile>, options: &ImportOption
     let names = interface::output_names(&model.graph, &ty)?;
     let attrs = FunctionAttrs::default().with_output_names(&names);
     let mut module = Module::default();
-    module.metadata = super::metadata::read(&model).into();
+    module.metadata = super::metadata::read(model).into();
     let signature = Signature { result: Some(ty), ..Signature::with_attrs(attrs) };
     let main = Arc::new(builder.finish(result, signature)?.prune(&Effects::default()));
     module.source = Some(Arc::new(record::finish(noted, &model.graph, &main)));
@@ -96,10 +116,15 @@ fn read_model(mut model: Model, file: Option<&ModelFile>, options: &ImportOption
     Ok(Imported { module, weights })
 }
 
-fn main(importer: &Importer, model: &Model, options: &ImportOptions) -> Result<(NodeId, Ty, Weights)> {
+fn main(
+    importer: &Importer,
+    model: &Model,
+    options: &ImportOptions,
+    marked: &FxHashSet<&str>,
+) -> Result<(NodeId, Ty, Weights)> {
     let frame = Frame::of_model(model);
     let mut scope = Scope::new(importer, &frame, None);
-    let (names, weights) = inputs::declare(&mut scope, model, options)?;
+    let (names, weights) = inputs::declare(&mut scope, model, options, marked)?;
     importer.input_sizes.replace(dimensions::input_sizes(&scope, &model.graph));
     let result = read_with_guesses(&scope, &model.graph)?;
     importer.opaque.borrow().warn()?;

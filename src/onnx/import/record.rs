@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ImportOptions;
 use super::graph::{Attributes, Importer};
@@ -69,19 +69,18 @@ impl Importer<'_> {
             ..Source::default()
         };
         source.graph_notes.retain(|(number, _)| *number == GRAPH_PROPERTIES);
-        let mut readers = FxHashMap::default();
-        note_nodes(&graph.nodes, &mut source, &mut readers);
+        let mut read = FxHashSet::from_iter(graph.outputs.iter().map(|output| &*output.name));
+        note_nodes(&graph.nodes, &mut source, &mut read);
         model.functions.iter().for_each(|function| note_nodes(&function.nodes, &mut source, &mut Default::default()));
 
         // Before version 4, each initialiser had to be listed as an input.
         let initialisers: FxHashMap<_, _> = graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
         for (position, input) in graph.inputs.iter().enumerate().filter(|_| model.ir_version >= 4) {
             let Some(&proto) = initialisers.get(&input.name) else { continue };
-            let is_output = graph.outputs.iter().any(|output| output.name == input.name);
-            let readers = readers.get(&*input.name).copied().unwrap_or(0) + usize::from(is_output);
-            let is_kept = readers == 0 || !options.inputs.is_empty() || !options.shapes.is_empty();
+            let is_read = read.contains(&*input.name);
+            let is_kept = !is_read || !options.inputs.is_empty() || !options.shapes.is_empty();
             let value = is_kept.then(|| self.shared(proto, || proto.to_tensor(self.file)).ok()).flatten();
-            source.defaults.push(DefaultInput { name: input.name.to_string(), position, readers, value });
+            source.defaults.push(DefaultInput { name: input.name.to_string(), position, is_read, value });
         }
 
         let ImportOptions { params, shapes, inputs, weights_as_params, .. } = options;
@@ -102,16 +101,16 @@ pub fn finish((mut source, whole): (Source, Option<Model<'static>>), graph: &Gra
     source.types.extend(results.map(|(output, ty)| (output.name.to_string(), ty.clone().into())));
     source.types.extend(main.params().iter().map(|&param| (main.param_name(param).to_owned(), main.ty(param).clone())));
     for default in &mut source.defaults {
-        default.value.take_if(|_| default.readers > 0 && !source.types.contains_key(&default.name));
+        default.value.take_if(|_| default.is_read && !source.types.contains_key(&default.name));
     }
     Source { whole: whole.map(|model| Whole::new(model, main)), ..source }
 }
 
-fn note_nodes<'m>(nodes: &'m [Node], source: &mut Source, readers: &mut FxHashMap<&'m str, usize>) {
+fn note_nodes<'m>(nodes: &'m [Node], source: &mut Source, read: &mut FxHashSet<&'m str>) {
     for node in nodes {
         source.nodes.insert(node.known_as().to_owned(), (node.op_type.to_string(), owned_notes(&node.notes)));
-        node.inputs.iter().for_each(|name| *readers.entry(name).or_default() += 1);
-        node.subgraphs().for_each(|graph| deep(|| note_nodes(&graph.nodes, source, readers)));
+        read.extend(node.inputs.iter().map(|name| &**name));
+        node.subgraphs().for_each(|graph| deep(|| note_nodes(&graph.nodes, source, read)));
     }
 }
 

@@ -46,8 +46,8 @@ pub struct DefaultInput {
     pub name: String,
     /// Its place among all inputs.
     pub position: usize,
-    /// How many inputs of nodes and outputs of the graph it is.
-    pub readers: usize,
+    /// By a node, or as an output of the graph.
+    pub is_read: bool,
     /// Where it became a parameter, or nothing reads it.
     pub value: Option<Tensor>,
 }

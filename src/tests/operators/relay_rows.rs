@@ -16,6 +16,7 @@ pub const ROWS: &[&str] = &[
     "unravel_index($i9(3), $v(2,5))", "checked($f(3), True)",
 
     "fast_exp($f(3))", "fast_erf($f(3))", "fast_tanh($f(3))", "nn.fast_softmax($f(2,3))",
+    r#"onnx.default_input($f(2,3), name="w")"#,
     r#"annotation.cast_hint($f(3), dtype="int8")"#, "fixed_point_multiply($n99(4), multiplier=1500000000, shift=-2)",
     "fixed_point_multiply_per_axis($n99(2,3), $i2000000000(3), $i3(3), $i3(3), is_lshift_required=True, axes=[1])",
 

@@ -1,6 +1,7 @@
 //! Collects the nodes, constants, local functions and errors of a model. Each value has a number that is its own in the
 //! whole model, so a local function can take a value from around it under the same name.
 
+mod constants;
 mod nested;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::constants::Content;
 pub use self::nested::{Callee, subgraph};
 use super::names::{self, Claims, NodeNames};
 use super::prune::prune;
@@ -22,9 +24,6 @@ use crate::onnx::source::{MADE_UP, Source, is_made_up};
 use crate::ops::UnpackAttrs;
 use crate::support::{Error, Result, error};
 use crate::tensor::{DType, Shape, Tensor};
-
-/// A constant up to this size is written in each function that reads it; a larger one is passed in.
-const SMALL_CONSTANT_SIZE: usize = 256;
 
 const MAX_ERRORS: usize = 100;
 
@@ -85,12 +84,6 @@ pub struct Maker {
 
 /// A node's operator and attributes, and its inputs.
 type NodeKey = (String, Vec<Option<u32>>);
-
-#[derive(PartialEq, Eq, Hash)]
-enum Content {
-    Bytes(Vec<u8>),
-    Address(usize),
-}
 
 /// The main graph or a local function, with the graphs inside it.
 #[derive(Default)]
@@ -160,61 +153,6 @@ impl Writer {
         self.state.borrow_mut().claims.outputs.insert(made_up, name.to_owned());
     }
 
-    /// As [`Self::constant`], for one that has a name, and so is not merged with small ones that are equal.
-    pub fn weight(&self, tensor: &Tensor) -> Value<'_> {
-        if tensor.bytes().len() > SMALL_CONSTANT_SIZE {
-            return self.constant(Ok(tensor.clone()));
-        }
-        let value = self.fresh(tensor.dtype());
-        self.state.borrow_mut().constants.insert(value.id, tensor.clone());
-        value
-    }
-
-    /// It is written once, and only if a node reads it.
-    pub fn constant(&self, tensor: Result<Tensor>) -> Value<'_> {
-        let tensor = match tensor {
-            Ok(tensor) => tensor,
-            Err(error) => {
-                self.refuse(error);
-                return self.fresh(DType::F32);
-            }
-        };
-        let (bytes, dtype) = (tensor.bytes(), tensor.dtype());
-        let is_small = bytes.len() <= SMALL_CONSTANT_SIZE;
-        let content = if is_small { Content::Bytes(bytes.into()) } else { Content::Address(bytes.as_ptr().addr()) };
-        let fresh = self.fresh(dtype);
-        let mut state = self.state.borrow_mut();
-        let id = *state.constant_ids.entry((dtype, tensor.shape().into(), content)).or_insert(fresh.id);
-        state.constants.entry(id).or_insert(tensor);
-        Value { id, ..fresh }
-    }
-
-    /// A constant that is made of `source`, once for each way `how`, and has its name unless that is written too.
-    pub fn derived(&self, source: Value, how: String, make: impl FnOnce() -> Option<Tensor>) -> Option<Value<'_>> {
-        let key = (source.id, how);
-        if let Some(&id) = self.state.borrow().derived.get(&key) {
-            return Some(self.value(id));
-        }
-        let tensor = make()?;
-        if self.known(source).as_ref() == Some(&tensor) {
-            return Some(self.value(source.id));
-        }
-        let value = self.weight(&tensor);
-        self.state.borrow_mut().derived.insert(key, value.id);
-        self.pass_names(source, value);
-        Some(value)
-    }
-
-    /// Likewise, of integers of less than a byte. Only the operators that take those may read it.
-    pub fn packed(&self, source: Value, bytes: Tensor, attrs: UnpackAttrs) -> Value<'_> {
-        let (fresh, key) = (self.fresh(attrs.out_dtype), (source.id, format!("{attrs:?}")));
-        let id = *self.state.borrow_mut().derived.entry(key).or_insert(fresh.id);
-        self.state.borrow_mut().constants.insert(id, bytes);
-        self.state.borrow_mut().packings.insert(id, attrs);
-        self.pass_names(source, self.value(id));
-        self.value(id)
-    }
-
     pub fn note(&self, value: Value, note: impl Any) {
         self.state.borrow_mut().notes.insert(value.id, Rc::new(note));
     }
@@ -231,10 +169,6 @@ impl Writer {
         }
     }
 
-    pub fn known(&self, value: Value) -> Option<Tensor> {
-        self.state.borrow().constants.get(&value.id).cloned()
-    }
-
     fn name(&self, id: u32) -> Name<'static> {
         let given = self.state.borrow().input_names.get(&id).cloned();
         given.unwrap_or_else(|| format!("{}{id}", self.prefix)).into()
@@ -242,29 +176,6 @@ impl Writer {
 
     fn names(&self, values: &[Value]) -> Vec<Name<'static>> {
         values.iter().map(|value| self.name(value.id)).collect()
-    }
-
-    /// The name of a value, which is made available in the current scope.
-    fn read(&self, id: u32) -> Name<'static> {
-        let name = self.name(id);
-        let State { constants, scope, initializers, packings, .. } = &mut *self.state.borrow_mut();
-        let constant = constants.get(&id);
-        if (constant.is_some() || id < scope.first.unwrap_or(0)) && scope.provided.insert(id) {
-            match constant {
-                Some(tensor) if scope.first.is_none() => {
-                    initializers.push(TensorProto::new(name.clone(), tensor).packed(packings.get(&id)))
-                }
-                Some(tensor) if tensor.bytes().len() <= SMALL_CONSTANT_SIZE => {
-                    let value = (
-                        "value",
-                        AttributeValue::Tensor(Box::new(TensorProto::new("", tensor).packed(packings.get(&id)))),
-                    );
-                    scope.constant_nodes.push(node("", "Constant", Vec::new(), vec![name.clone()], vec![value]));
-                }
-                _ => scope.captured.push(id),
-            }
-        }
-        name
     }
 
     /// Adds a node of any domain. An input that is `None` is left out.

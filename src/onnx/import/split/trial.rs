@@ -36,7 +36,7 @@ fn read_each<'a, 'm>(
 ) -> Result<Trial<'a>> {
     let (frame, emitter, flow) = (Frame::of_model(model), importer.emitter, &splitter.flow);
     let mut scope = Scope::new(importer, &frame, None);
-    let (mut names, _) = inputs::declare(&mut scope, model, &STRICT)?;
+    let (mut names, _) = inputs::declare(&mut scope, model, &STRICT, &Default::default())?;
     importer.input_sizes.replace(input_sizes(&scope, &model.graph));
     let mut trial = Trial::default();
     for (&index, node) in nodes.iter().zip(&model.graph.nodes) {

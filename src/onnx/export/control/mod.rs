@@ -1,22 +1,24 @@
 //! Walks functions: tuples are flattened, `if` becomes `If`, a function that is called becomes a local function, and a
 //! counted loop, or a function that calls itself last, becomes a `Loop`.
 
+mod loops;
+
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::loops::Iteration;
+use super::defaults::default_at;
 use super::operators::{self, ExportedNode};
 use super::sizes::SizeScope;
 use super::value::Value;
-use super::verbatim::{self, Restored, Step, is_product};
+use super::verbatim::{self, Step, is_product};
 use super::writer::{Callee, Writer, subgraph};
-use crate::ir::{
-    Bindings, Dim, FuncType, Function, FunctionAttrs, Kind, Module, NodeId, Operation, RegionId, Ty, Uses,
-};
+use crate::ir::{Bindings, FuncType, Function, FunctionAttrs, Kind, Module, NodeId, Operation, RegionId, Ty, Uses};
 use crate::onnx::source::Source;
 use crate::ops::{self, CountedLoop};
 use crate::support::{Result, Symbol, bail, deep, ensure, error};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 type Values<'w> = Vec<Value<'w>>;
 
@@ -29,8 +31,8 @@ pub struct Exporter<'m, 'w> {
     globals: FxHashMap<Symbol, Instances>,
     /// Whether each global is being written.
     active: FxHashMap<Symbol, bool>,
-    /// How often each value of the source has been read by a node that was written back as it was.
-    pub reads: FxHashMap<String, usize>,
+    /// The inputs that have a default value, with that.
+    defaults: FxHashMap<String, (Value<'w>, Tensor)>,
 }
 
 /// One walk over a function.
@@ -50,13 +52,6 @@ struct Frame<'f, 'w> {
 enum Target {
     Global(Symbol),
     Local(RegionId),
-}
-
-/// What a loop carries from one iteration to the next. An iteration gives whether to go on, then both of these anew.
-struct Iteration<'a, 'w> {
-    target: Target,
-    params: &'a [Value<'w>],
-    results: &'a [Value<'w>],
 }
 
 impl<'f, 'w> Frame<'f, 'w> {
@@ -124,14 +119,17 @@ impl<'f, 'w> Frame<'f, 'w> {
 }
 
 impl<'m, 'w> Exporter<'m, 'w> {
-    pub fn new(module: &'m Module, writer: &'w Writer) -> Self {
-        Self {
-            module,
-            writer,
-            globals: FxHashMap::default(),
-            active: FxHashMap::default(),
-            reads: FxHashMap::default(),
-        }
+    pub fn new(module: &'m Module, writer: &'w Writer, defaults: &[(String, Tensor)]) -> Self {
+        let input =
+            |(name, value): &(String, Tensor)| (name.clone(), (writer.input(name, value.dtype()), value.clone()));
+        let defaults = defaults.iter().map(input).collect();
+        Self { module, writer, globals: FxHashMap::default(), active: FxHashMap::default(), defaults }
+    }
+
+    /// The input that the node stands for.
+    fn default_input(&self, function: &Function, id: NodeId) -> Option<Value<'w>> {
+        let (name, value) = default_at(function, id)?;
+        self.defaults.get(&name).filter(|(_, own)| own == value).map(|&(input, _)| input)
     }
 
     pub fn main(&mut self, main: &Function, args: &[Value<'w>]) -> Values<'w> {
@@ -189,9 +187,9 @@ impl<'m, 'w> Exporter<'m, 'w> {
             let values = match &steps[id.index()] {
                 Step::Skip => continue,
                 Step::Write => writer.on_behalf_of(&function[id], frame.source, || self.node(frame, id)),
-                Step::Restore(part) => {
-                    writer.on_behalf_of(&function[id], frame.source, || Ok(vec![self.restore(frame, part)]))
-                }
+                Step::Restore(part) => writer.on_behalf_of(&function[id], frame.source, || {
+                    Ok(vec![part.write(writer, &frame.sizes, |input| frame.values[input][0])])
+                }),
             };
             frame.values[id] = self.or_refuse(frame, id, values);
             // A later node may take the place of a product or a transpose, unless a size is read from that.
@@ -208,18 +206,16 @@ impl<'m, 'w> Exporter<'m, 'w> {
         }
     }
 
-    fn restore(&mut self, frame: &Frame<'_, 'w>, part: &Restored) -> Value<'w> {
-        part.reads().for_each(|name| *self.reads.entry(name.to_owned()).or_default() += 1);
-        part.write(self.writer, &frame.sizes, |input| frame.values[input][0])
-    }
-
     fn node(&mut self, frame: &mut Frame<'_, 'w>, id: NodeId) -> Result<Values<'w>> {
         let function = frame.function;
         let operands = function.operands(id);
         match function.kind(id) {
             Kind::Const(tensor) if !function[id].values.is_empty() => Ok(vec![self.writer.weight(tensor)]),
             Kind::Const(tensor) => Ok(vec![self.writer.constant(Ok(tensor.clone()))]),
-            Kind::Op(operation) => self.operator(frame, id, operation),
+            Kind::Op(operation) => match self.default_input(function, id) {
+                Some(input) => Ok(vec![input]),
+                None => self.operator(frame, id, operation),
+            },
             Kind::Tuple => frame.flat(operands),
             Kind::Field(index) => {
                 let whole = &frame.values[operands[0]];
@@ -338,75 +334,6 @@ impl<'m, 'w> Exporter<'m, 'w> {
             _ => bail!(Unsupported, "ONNX has no closures: the function that is called here is a value"),
         };
         Ok(writer.call(&written, &args))
-    }
-
-    fn counted_loop(&mut self, frame: &mut Frame<'_, 'w>, id: NodeId, counted: &CountedLoop) -> Result<Values<'w>> {
-        let (writer, first, step) = (self.writer, frame.flat(counted.state)?, frame.ty(counted.step));
-        let scans = Vec::from_iter(step.as_func().into_iter().flat_map(|ty| ty.result.tensors()).skip(1 + first.len()));
-        let (trips, starts) = (frame.values[counted.trips][0], frame.values[counted.starts][0]);
-        let mut results = writer.counted_loop(Some(trips), starts, &first, &scans, |index, state| {
-            frame.nested(|frame| {
-                frame.sizes = frame.lambdas[&counted.step].1.clone();
-                frame.bind(counted.body, &[&[index], state].concat());
-                self.region(frame, counted.body, None)
-            })
-        })?;
-        let was_loop = frame.source.is_some_and(|source| source.gave(frame.function, id, &["Loop"]));
-        for (stack, ty) in results[first.len()..].iter_mut().zip(scans) {
-            // A stack of no tensors would have zeros for their dynamic sizes.
-            if !was_loop && ty.fixed_shape().is_none() && ty.dims.iter().all(|dim| frame.sizes.has(dim)) {
-                let sizes = ty.dims.iter().map(|dim| frame.sizes.value(writer, &dim.size()));
-                *stack = stack.reshape(&Vec::from_iter([stack.size(0, Dim::Unknown)].into_iter().chain(sizes)));
-            }
-        }
-        Ok(results)
-    }
-
-    /// Runs `region` until it ends in something other than a call of `target`.
-    fn repeat(
-        &mut self,
-        frame: &mut Frame<'_, 'w>,
-        region: RegionId,
-        args: &[Value<'w>],
-        target: Target,
-    ) -> Result<Values<'w>> {
-        let writer = self.writer;
-        // The results are carried too, and nothing reads them before the last iteration has set them.
-        let result = frame.ty(frame.function[region].result);
-        let unset = result.tensors().map(|ty| {
-            let sizes: Vec<_> = ty.dims.iter().map(|dim| writer.size(dim.fixed().unwrap_or(0))).collect();
-            writer.scalar(ty.dtype, 0.0).expand(&sizes)
-        });
-        let first: Values = args.iter().copied().chain(unset).collect();
-        let last = writer.repeat(&first, |carried| {
-            let (params, results) = carried.split_at(args.len());
-            frame.nested(|frame| {
-                frame.bind(region, params);
-                self.region(frame, region, Some(&Iteration { target, params, results }))
-            })
-        });
-        Ok(last?.split_off(args.len()))
-    }
-
-    /// What an iteration gives whose last node is `id`, where that may begin another iteration.
-    fn tail(
-        &mut self,
-        frame: &mut Frame<'_, 'w>,
-        id: NodeId,
-        iteration: &Iteration<'_, 'w>,
-    ) -> Result<Option<Values<'w>>> {
-        let function = frame.function;
-        let operands = function.operands(id);
-        match function.kind(id) {
-            Kind::If(branches) => self.branch(frame, operands[0], *branches, Some(iteration)).map(Some),
-            Kind::Call if frame.target(operands[0]) == Some(iteration.target.clone()) => {
-                let args = frame.flat(&operands[1..])?;
-                let fits = Value::dtypes(&args) == Value::dtypes(iteration.params);
-                ensure!(fits, Unsupported, "ONNX cannot say a loop whose types change");
-                Ok(Some([&[self.writer.scalar(DType::Bool, 1.0)], &args[..], iteration.results].concat()))
-            }
-            _ => Ok(None),
-        }
     }
 }
 
