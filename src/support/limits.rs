@@ -6,7 +6,7 @@
 pub const MAX_RANK: usize = 32;
 /// Terms and factors of one symbolic size, written out.
 pub const MAX_SIZE_PARTS: usize = 500;
-/// Equal parts that `split` or `fission` makes of an axis.
+/// Equal parts that `split` or `fission` makes of an axis, or `split-matches` of a match.
 pub const MAX_PARTS: usize = 65_536;
 /// Operands of `einsum`.
 pub const MAX_EINSUM_OPERANDS: usize = 64;
@@ -55,7 +55,7 @@ pub const MAX_PASSES: usize = 100_000;
 pub const MAX_REPEAT_ROUNDS: usize = 100;
 /// Nodes after a round of `repeat`, beyond 64 times those before the first.
 pub const MAX_REPEAT_GROWTH: usize = 250_000;
-/// Nodes that `inline` or `defuse-ops` adds to a module, or `fission` or `lower` to a function.
+/// Nodes that `inline` or `defuse-ops` adds to a module, or `fission`, `split-matches` or `lower` to a function.
 pub const MAX_GROWTH: usize = 10_000_000;
 
 // Patterns and rules
