@@ -6,6 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The most blocks that get the better layout, whose time grows with the square of their number.
 const MAX_SEARCHED: usize = 4000;
 
+/// How often an order is tried again, with the blocks that reached too high before the others.
+const ROUNDS: u32 = 4;
+
 /// How many steps share a list of the blocks that they need.
 const WINDOW: usize = 32;
 
@@ -30,7 +33,7 @@ impl Lifetime {
 /// The pool and the offset of each of `blocks`, and the size of the arena. The pools are the buffers of `results`, which
 /// are free until those are written, and after them the arena.
 pub fn place(blocks: &[Lifetime], results: &[Lifetime], alignment: usize) -> (Vec<(usize, usize)>, usize) {
-    place_by(blocks, results, alignment, |block| block.bytes)
+    place_by(blocks, results, alignment, &|index| (0, blocks[index].bytes.div_ceil(alignment)))
 }
 
 /// As [`place`] with no results, in the best of several orders.
@@ -41,16 +44,47 @@ pub fn place_tightly(blocks: &[Lifetime], alignment: usize) -> (Vec<usize>, usiz
         Lifetime::steps,
         |block| usize::MAX - block.first as usize,
     ];
-    let tried = weights.into_iter().map(|weight| place_by(blocks, &[], alignment, weight));
-    let (places, arena_bytes) = tried.min_by_key(|&(_, bytes)| bytes).unwrap_or_default();
-    (places.into_iter().map(|(_, offset)| offset).collect(), arena_bytes)
+    let (least, mut best) = (most_live(blocks, alignment), (Vec::new(), usize::MAX));
+    for weight in weights {
+        let mut urgency = vec![0; blocks.len()];
+        for round in 0..ROUNDS {
+            let (places, bytes) = place_by(blocks, &[], alignment, &|index| (urgency[index], weight(&blocks[index])));
+            let offsets = Vec::from_iter(places.into_iter().map(|(_, offset)| offset));
+            if bytes <= least || blocks.len() > MAX_SEARCHED {
+                return (offsets, bytes);
+            }
+            for ((urgency, block), offset) in urgency.iter_mut().zip(blocks).zip(&offsets) {
+                *urgency |= u32::from(offset.saturating_add(block.bytes) > least) << round;
+            }
+            if bytes <= best.1 {
+                best = (offsets, bytes);
+            }
+        }
+    }
+    best
 }
+
+/// The most room that the blocks of any one step take, which no layout can improve on.
+fn most_live(blocks: &[Lifetime], alignment: usize) -> usize {
+    let events = |block: &Lifetime| {
+        let room = block.bytes.div_ceil(alignment) as i128 * alignment as i128;
+        [(u64::from(block.first), room), (u64::from(block.last) + 1, -room)]
+    };
+    let mut events = Vec::from_iter(blocks.iter().flat_map(events));
+    events.sort_unstable();
+    let (_, most) =
+        events.into_iter().fold((0, 0), |(live, most), (_, change)| (live + change, most.max(live + change)));
+    usize::try_from(most).unwrap_or(usize::MAX)
+}
+
+/// Says by its index how early a block is placed: the greatest first.
+type Weight<'a> = &'a dyn Fn(usize) -> (u32, usize);
 
 fn place_by(
     blocks: &[Lifetime],
     results: &[Lifetime],
     alignment: usize,
-    weight: fn(&Lifetime) -> usize,
+    weight: Weight,
 ) -> (Vec<(usize, usize)>, usize) {
     let arena = results.len();
     let room = |block: &Lifetime| block.bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
@@ -66,9 +100,9 @@ fn place_by(
 }
 
 /// Puts each block, from the heaviest down, in the tightest gap that the earlier ones leave during its life.
-fn heaviest_first(blocks: &[Lifetime], results: &[Lifetime], weight: fn(&Lifetime) -> usize) -> Vec<(usize, usize)> {
+fn heaviest_first(blocks: &[Lifetime], results: &[Lifetime], weight: Weight) -> Vec<(usize, usize)> {
     let mut order: Vec<usize> = (0..blocks.len()).collect();
-    order.sort_by_key(|&index| Reverse(weight(&blocks[index])));
+    order.sort_by_key(|&index| Reverse(weight(index)));
     // A short-lived block meets only those in one window of steps. The last list has all. Each is sorted by pool and offset.
     let windows = blocks.iter().map(|block| block.last as usize / WINDOW + 1).max().unwrap_or(0);
     let mut lists: Vec<Vec<Placed>> = vec![Vec::new(); windows + 1];
