@@ -29,12 +29,8 @@ pub use convolution::{Convolution, WeightGradient};
 pub use copy::{Copies, Move};
 pub use fused::{Fused, FusedExpr, Instruction, Output};
 pub use indexing::{Gather, GatherPacked, Indexing, Scatter};
-<<<<<<< HEAD
 pub use integer::IntegerConvolution;
-=======
-pub use integer::{IntegerConvolution, PackIntegers};
 pub use loss::CrossEntropy;
->>>>>>> f63cf76 (Update weights in place, and give the backward pass its kernels)
 pub use matmul::Matmul;
 pub use plain::{PlainConvolution, PlainMatmul};
 pub use pool::Pool;

@@ -4,7 +4,6 @@ use crate::dispatch;
 use crate::gemm::block::{Block, Lhs, Panels, Rows, panel_width};
 use crate::gemm::epilogue::Finish;
 use crate::gemm::pack::{ALIGNMENT, Matrix};
-use crate::gemm::tile::Arithmetic;
 use crate::simd::Isa;
 
 /// Scratch that is handed out in whole cache lines.
@@ -61,7 +60,6 @@ pub(super) fn multiply(isa: Isa, a: Matrix, b: &Packed, first: usize, c: &mut [f
     a_rows.extend(0, a.row_stride, a.rows);
     c_rows.extend(0, b.pitch, a.rows);
     let block = Block {
-        arithmetic: Arithmetic::Float,
         a: Lhs { start: a.data.as_ptr(), rows: &a_rows, segments: &[0], steps: a.columns, step: a.column_stride },
         b: Panels::packed(b.panels, b.width, b.rows).skip(first, 0),
         finish: Finish::store(c.as_mut_ptr()).pass(!adds, false),
