@@ -68,7 +68,6 @@ unsafe extern "C" {
     fn irpass_error_text(error: Status) -> *const c_char;
     fn irpass_error_free(error: Status);
     fn irpass_set_warning_handler(handler: *const WarningHandler, previous: *mut WarningHandler);
-    fn irpass_dtype_find(name: *const c_char) -> u32;
     fn irpass_tensor_new(dtype: u32, shape: *const i64, rank: usize, data: *const c_void, out: *mut Raw) -> Status;
     fn irpass_tensor_wrap(
         dtype: u32,
@@ -97,6 +96,7 @@ unsafe extern "C" {
     fn irpass_pipeline_run(pipeline: Raw, module: Raw, options: *const c_void, out: *mut Raw) -> Status;
     fn irpass_pipeline_free(pipeline: Raw);
     fn irpass_compile(module: Raw, options: &CompileOptions, out: *mut Raw) -> Status;
+    fn irpass_executable_set_seed(executable: Raw, seed: u64) -> Status;
     fn irpass_executable_input(executable: Raw, index: usize) -> *const Port;
     fn irpass_executable_output(executable: Raw, index: usize) -> *const Port;
     fn irpass_run_allocating(
@@ -178,24 +178,23 @@ fn until_null<'a, T: 'a>(
 /// The `irpass_dtype` for a number of `TensorProto.DataType`.
 pub fn dtype(element: i32) -> Option<u32> {
     use ElementType::*;
-    let names = [
-        (Float, c"float32"),
-        (Int64, c"int64"),
-        (Int32, c"int32"),
-        (Bool, c"bool"),
-        (Uint8, c"uint8"),
-        (Int8, c"int8"),
-        (Float16, c"float16"),
-        (Bfloat16, c"bfloat16"),
-        (Double, c"float64"),
-        (Int16, c"int16"),
-        (Uint16, c"uint16"),
-        (Uint32, c"uint32"),
-        (Uint64, c"uint64"),
+    // With DLPack's codes, and the bits.
+    const KNOWN: [(ElementType, u32, u32); 13] = [
+        (Float, 2, 32),
+        (Float16, 2, 16),
+        (Double, 2, 64),
+        (Bfloat16, 4, 16),
+        (Bool, 6, 8),
+        (Int8, 0, 8),
+        (Int16, 0, 16),
+        (Int32, 0, 32),
+        (Int64, 0, 64),
+        (Uint8, 1, 8),
+        (Uint16, 1, 16),
+        (Uint32, 1, 32),
+        (Uint64, 1, 64),
     ];
-    let (_, name) = names.into_iter().find(|&(known, _)| known as i32 == element)?;
-    // SAFETY: it reads the string.
-    Some(unsafe { irpass_dtype_find(name.as_ptr()) })
+    KNOWN.iter().find(|(known, ..)| *known as i32 == element).map(|(_, code, bits)| 1 << 16 | bits << 8 | code)
 }
 
 pub fn load_plugin(path: &CStr) -> Result<()> {
@@ -290,9 +289,11 @@ pub type Allocate<'a> = &'a dyn Fn(usize, u32, &[i64]) -> Result<*mut c_void>;
 
 impl Executable {
     /// Frees the module, so that each weight goes once it is packed.
-    pub fn new(module: Module, threads: usize) -> Result<Self> {
+    pub fn new(module: Module, threads: usize, seed: u64) -> Result<Self> {
         let options = CompileOptions { size: size_of::<CompileOptions>(), entry: null(), threads };
-        make!(irpass_compile(module.0, &options) -> Self)
+        let executable = make!(irpass_compile(module.0, &options) -> Self)?;
+        // SAFETY: the handle is ours.
+        unsafe { check(irpass_executable_set_seed(executable.0, seed)) }.map(|()| executable)
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &CStr> {

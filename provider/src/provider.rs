@@ -1,6 +1,7 @@
 //! A session's provider: it claims the parts of each graph that irpass runs, and compiles them.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use st_zrt_sys::ep_vtables::{EpVTable, NodeComputeInfoVTable};
@@ -27,6 +28,8 @@ pub struct Provider {
     logger: Logger,
     /// The parts of the last graph, by the least id of their nodes. ONNX Runtime compiles them before it shows the next.
     claimed: Mutex<HashMap<usize, Module>>,
+    /// Each part has its number as its seed, or two would draw the same numbers.
+    compiled: AtomicU64,
 }
 
 fn least_id(nodes: &[Node]) -> Result<usize> {
@@ -44,7 +47,7 @@ impl Provider {
             // SAFETY: the other fields are optional functions.
             ..unsafe { std::mem::zeroed() }
         };
-        Self { table, options, logger, claimed: Mutex::default() }
+        Self { table, options, logger, claimed: Mutex::default(), compiled: 0.into() }
     }
 
     fn claimed(&self) -> MutexGuard<'_, HashMap<usize, Module>> {
@@ -80,7 +83,8 @@ impl Provider {
     fn compile(&self, graph: Graph, fused: Node) -> Result<Kernel> {
         let module = self.claimed().remove(&least_id(&graph.nodes()?)?);
         let module = module.ok_or_else(|| Error::failure("it is asked to compile nodes that it has not claimed"))?;
-        Kernel::new(Executable::new(self.options.transform(module)?, self.options.threads)?, fused)
+        let seed = self.compiled.fetch_add(1, Ordering::Relaxed);
+        Kernel::new(Executable::new(self.options.transform(module)?, self.options.threads, seed)?, fused)
     }
 }
 

@@ -234,6 +234,27 @@ def test_random_graphs_are_split_without_a_cycle(seed: int, capfd: pytest.Captur
     assert f"claims {sum('Scaler' not in line for line in lines) + 1} of 31 nodes" in capfd.readouterr().err
 
 
+def test_each_part_and_each_run_draws_other_numbers() -> None:
+    ours = session(
+        parse("""(float[8] x) => (float[8] a, float[8] b) <float[8] s> {
+            a = RandomUniformLike(x)
+            s = ai.onnx.ml.Scaler<offset=[0.0], scale=[1.0]>(a)
+            b = RandomUniformLike(s)
+        }""")
+    )
+    assert len({draw.tobytes() for _ in range(2) for draw in ours.run(None, {"x": floats(8)})}) == 4
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float64"]
+)
+def test_each_data_type_goes_in_and_out(dtype: str, capfd: pytest.CaptureFixture[str]) -> None:
+    name = dtype.replace("float64", "double")
+    model = parse(f"({name}[n, 2] x) => ({name}[2, n] y, double[n, 2] z) {{ y = Transpose(x) z = Cast<to=11>(x) }}")
+    agrees(model, session(model), {"x": np.array([[0, 1], [-1, 100]]).astype(dtype)})
+    assert "claims 2 of 2" in capfd.readouterr().err
+
+
 def test_threads_share_sessions() -> None:
     models = [parse(CASES[name][0]) for name in ("a path around a node that is left", "shapes that data decides")]
     sessions = [session(model, threads="2") for model in models]
