@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ._native import Cancel, Handle, api, encode, get, sized, types, watched
-from ._run import Executable, arguments, read_ports, run_for
+from ._native import Cancel, Handle, api, encode, get
+from ._run import Executable, arguments, read_ports, run_for, run_options
 from ._tensor import Tensor, TensorLike
 
 
@@ -32,7 +32,7 @@ class Cache(Handle):
         cancel: Cancel | None = None,
     ) -> list[Tensor]:
         """Takes `inputs` and gives `outputs`. A failure leaves the cache as it was."""
-        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        options = run_options(memory_limit, cancel)
         return run_for(len(self.outputs), api.cache_run, self, arguments(self.inputs, args, named or {}), options)
 
     @property

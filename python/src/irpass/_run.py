@@ -70,6 +70,10 @@ def _argument(value: Any, port: Type) -> Tensor:
     return as_tensor(value)
 
 
+def run_options(memory_limit: int, cancel: Cancel | None) -> Any:
+    return sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+
+
 def run_for(count: int, function: Any, runner: Handle, inputs: tuple[Any, int], options: Any) -> list[Tensor]:
     """Calls `irpass_run` or its like, for `count` new tensors."""
     results = (ctypes.c_void_p * count)()
@@ -152,7 +156,7 @@ class Executable(Handle):
     ) -> list[Tensor]:
         """Gives new tensors, or writes `into` the caller's, which may be inputs too."""
         inputs = arguments(self.inputs, args, named or {})
-        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        options = run_options(memory_limit, cancel)
         if into is None:
             return self._run(inputs, options)
         destinations = [as_tensor(tensor, in_place=True) for tensor in into]
@@ -170,7 +174,7 @@ class Executable(Handle):
     ) -> list[Tensor]:
         """Writes into the tensors that `allocate` gives once the shape of each result is known, and gives those."""
         given: dict[int, Tensor] = {}
-        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        options = run_options(memory_limit, cancel)
         with native.kept((allocate, given)) as user:
             api.run_allocating(self, *arguments(self.inputs, args, named or {}), _call_allocator, user, options)
         return [given[index] for index in range(len(given))]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ._kernel import Backend, Kernel, Loader, compile_options
 from ._module import Module
 from ._native import Cancel, Error, Handle, api, choice, counted, encode, get, handles, pointer, sized, types, watched
-from ._run import arguments, read_ports, run_for
+from ._run import arguments, read_ports, run_for, run_options
 from ._tensor import Tensor, TensorLike, TensorMap, as_tensor, map_from_c
 
 
@@ -114,7 +114,7 @@ class Trainer(Handle):
     ) -> float:
         """Gives the loss from before the update. The function's other results go `into` the caller's tensors."""
         loss, results = ctypes.c_double(), handles(as_tensor(tensor, in_place=True) for tensor in into)
-        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        options = run_options(memory_limit, cancel)
         with self._lock:
             inputs = arguments(self.inputs, batch, named)
             self._follow_weights()
@@ -125,7 +125,7 @@ class Trainer(Handle):
         self, /, *batch: TensorLike, memory_limit: int = 0, cancel: Cancel | None = None, **named: TensorLike
     ) -> list[Tensor]:
         """The loss and the other results on the weights as they are now, with running statistics and no dropout."""
-        options = sized(types.run_options, memory_limit=memory_limit, cancel=watched(cancel))
+        options = run_options(memory_limit, cancel)
         with self._lock:
             inputs = arguments(self.inputs, batch, named)
             self._follow_weights()

@@ -8,8 +8,8 @@ use super::assumptions::Assumptions;
 use super::call::ImportedNode;
 use super::embedded::address;
 use super::opaque::Kept;
-use super::order::{label, sorted};
-use super::survey::{Callee, Functions, operator_name};
+use super::order::sorted;
+use super::survey::{Callee, Functions, place};
 use crate::ir::{Emitter, Expr, Kind, NodeId, Origin, Origins, Size, ValueNames};
 use crate::onnx::proto::{AttributeValue, Graph, LocalFunction, Model, ModelFile, Name, Node, Opset};
 use crate::onnx::source::{Recipes, is_made_up};
@@ -194,8 +194,7 @@ impl<'a> Scope<'a> {
     pub fn run(&mut self, nodes: &'a [Node<'a>], results: impl Iterator<Item = &'a str>) -> Result<Vec<NodeId>> {
         for node in sorted(nodes)? {
             checkpoint()?;
-            let place = || format!("{} ({})", label(node), operator_name(node));
-            deep(|| self.node(node)).map_err(|error| error.context(place()))?;
+            deep(|| self.node(node)).map_err(|error| error.context(place(node)))?;
         }
         let given = |name| self.lookup(name)?.some().ok_or_else(|| error!(Format, "the result `{name}` was left out"));
         results.map(given).collect()

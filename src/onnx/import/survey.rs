@@ -36,6 +36,11 @@ pub fn operator_name(node: &Node) -> String {
     if node.domain.is_empty() { node.op_type.to_string() } else { format!("{}.{}", node.domain, node.op_type) }
 }
 
+/// The node and its operator, for messages.
+pub fn place(node: &Node) -> String {
+    format!("{} ({})", label(node), operator_name(node))
+}
+
 impl<'a> Functions<'a> {
     /// Where it `is_strict`, no node is opaque.
     pub fn of(model: &'a Model<'a>, is_strict: bool) -> Result<Self> {

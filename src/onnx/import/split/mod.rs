@@ -8,8 +8,7 @@ mod trial;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::flow::Flow;
-use super::order::label;
-use super::survey::{Functions, operator_name};
+use super::survey::{Functions, place};
 use super::{ImportOptions, read_model};
 use crate::ir::Module;
 use crate::onnx::proto::{Graph, Model, Node, TensorData, TensorProto, ValueInfo, ValueType};
@@ -236,10 +235,6 @@ impl<'a> Splitter<'a> {
         nodes.sort_unstable();
         Ok(Part { nodes, module })
     }
-}
-
-fn place(node: &Node) -> String {
-    format!("{} ({})", label(node), operator_name(node))
 }
 
 fn cannot_cross(name: &str) -> String {
