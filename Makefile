@@ -1,6 +1,6 @@
 # make            builds all that is installed, into target/release/stage
 # make example    also runs examples/train.cpp, or another with NAME=accelerator
-# make test       runs every test
+# make test       runs every test; test-rust, test-install and test-python are its parts
 # make lint       checks the format of all Rust, and runs clippy
 # make soak       runs the fuzzers and the random pipelines on all cores, for SEEDS=0..1000000; ONLY=WORD picks among them
 # make miri       runs the tests of the C boundary and of tensor storage under Miri, on a nightly toolchain
@@ -44,7 +44,7 @@ FILL_IN := sed -e 's/@VERSION@/$(VERSION)/g' -e 's/@MAJOR@/$(MAJOR)/g' -e 's/@SY
 FOR_PROVIDER = --locked --manifest-path provider/Cargo.toml --profile $(PROFILE) --target-dir "$(CARGO_TARGET_DIR)" \
   --config 'target.$(shell $(CARGO) -vV | sed -n 's/^host: //p').onnxruntime.rustc-env.ST_ZRT_ORT_VERSION="none"'
 
-.PHONY: all libraries example test lint soak miri install uninstall dist
+.PHONY: all libraries example test test-rust test-install test-python lint soak miri install uninstall dist
 .DELETE_ON_ERROR:
 
 all: $(LIBRARY)
@@ -90,10 +90,16 @@ example: all
 	  -Wl,-rpath,"$$(realpath "$(STAGE)/lib")" -o "$(OUT)/example-$(NAME)"
 	program=$$(realpath "$(OUT)/example-$(NAME)") && cd examples && "$$program"
 
-# In a release build, pip asks cargo for the library as it does for a user, and finds it built.
-test: all
-	$(CARGO) test --locked --workspace
+test: test-rust test-install test-python
+
+test-rust: all
+	IRPASS_VALGRIND_LIBRARY="$$(realpath "$(OUT)/libirpass.so")" $(CARGO) test --locked --workspace
+
+test-install: all
 	PROFILE=$(PROFILE) tests/install/run
+
+# In a release build, pip asks make for the libraries as it does for a user, and finds them built.
+test-python: all
 	$(if $(filter release,$(PROFILE)),,IRPASS_LIBRARY="$(STAGE)/lib/libirpass.so") python/check
 
 lint: PROFILE = dev

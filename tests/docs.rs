@@ -15,6 +15,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
+
 use self::compiler::strict_compiler;
 use self::files::{find_files, root};
 
@@ -107,16 +109,15 @@ fn check_session(session: &str, folder: &Path) -> Result<(), String> {
 
 #[test]
 fn examples_do_what_the_docs_say() {
-    let mut failures = Vec::new();
-    for page in pages() {
+    let failures_of = |page: PathBuf| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("docs").join(page.file_stem().unwrap());
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap();
-        for block in blocks(&fs::read_to_string(&page).unwrap()) {
-            failures
-                .extend(check(&block, &folder).err().map(|why| format!("{}:\n{}\n{why}", page.display(), block.text)));
-        }
-    }
+        let failure =
+            |block| check(&block, &folder).err().map(|why| format!("{}:\n{}\n{why}", page.display(), block.text));
+        Vec::from_iter(blocks(&fs::read_to_string(&page).unwrap()).into_iter().filter_map(failure))
+    };
+    let failures: Vec<String> = pages().into_par_iter().flat_map(failures_of).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 

@@ -7,6 +7,7 @@ mod harness;
 #[path = "harness/programs.rs"]
 mod programs;
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -37,7 +38,8 @@ fn run_program(name: &str, args: &[&Path], scratch: &Path) -> Outcome {
     let program = scratch.join("program");
     let linked = if name.starts_with("dlopen") { PathBuf::from("-ldl") } else { programs::library() };
     succeed(compiler(Path::new(name)).arg(linked).arg("-o").arg(&program), &examples())?;
-    programs::install_library(scratch);
+    // `dlopen` asks for the library by its installed name.
+    symlink(programs::library(), scratch.join(concat!("libirpass.so.", env!("CARGO_PKG_VERSION_MAJOR")))).unwrap();
     succeed(Command::new(program).args(args).env("LD_LIBRARY_PATH", scratch), &examples()).map(drop)
 }
 

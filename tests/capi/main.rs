@@ -1,6 +1,7 @@
-//! Compiles each program in `capi_tests/` as C99 or C++17, and runs it, under valgrind where that is installed and
-//! `IRPASS_NO_VALGRIND` is not set. `cargo test --test capi -- WORD...` runs those whose name holds a word. Those in `v1/`
-//! are compiled against the first release's header, which lies beside them, and the others against today's.
+//! Compiles each program in `capi_tests/` as C99 or C++17, and runs it. Where valgrind is installed and
+//! `IRPASS_NO_VALGRIND` is not set, it runs again under that, with the `libirpass.so` that `IRPASS_VALGRIND_LIBRARY` names
+//! if any: an optimised one takes half the time. `cargo test --test capi -- WORD...` runs those whose name holds a word.
+//! Those in `v1/` are compiled against the first release's header, which lies beside them, and the others against today's.
 //!
 //! A program passes by exiting with 0 and printing nothing. It starts in an empty folder, into which each
 //! `v1/plugins/NAME.c` that it mentions as `NAME.so` has been built. A line `// test: dlopen` keeps it from being
@@ -15,7 +16,7 @@ mod programs;
 mod sweep;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use self::harness::{Outcome, root};
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
 fn compiler(source: &Path) -> Command {
     let is_of_first_release = source.starts_with(root().join("capi_tests/v1"));
     let mut compiler = programs::compiler(source, if is_of_first_release { "capi_tests/v1" } else { "include" });
-    compiler.args(["-g", "-pthread", "-D_XOPEN_SOURCE=700", "-I"]).arg(root().join("capi_tests"));
+    compiler.args(["-g1", "-pthread", "-D_XOPEN_SOURCE=700", "-I"]).arg(root().join("capi_tests"));
     compiler
 }
 
@@ -48,30 +49,38 @@ fn succeed_silently(command: &mut Command, scratch: &Path) -> Outcome {
 
 fn test(source: &Path, scratch: &Path) -> Outcome {
     let text = fs::read_to_string(source).unwrap();
+    let mut plugins = Vec::new();
     for plugin in harness::find_files(&root().join("capi_tests/v1/plugins"), "c") {
         let built = format!("{}.so", plugin.file_stem().unwrap().display());
         if text.contains(&built) {
             succeed_silently(compiler(&plugin).args(["-shared", "-fPIC", "-o", &built]), scratch)?;
+            plugins.push(built);
         }
     }
     let mut compile = compiler(source);
     if !text.lines().any(|line| line == "// test: dlopen") {
-        programs::install_library(scratch);
-        compile.arg(library());
+        compile.arg("-L").arg(library().parent().unwrap()).arg("-lirpass");
     }
     succeed_silently(compile.args(["-lm", "-ldl", "-o", "program"]), scratch)?;
 
-    let checked =
-        std::env::var_os("IRPASS_NO_VALGRIND").is_none() && Command::new("valgrind").arg("--version").output().is_ok();
-    let mut run = Command::new(if checked { "valgrind" } else { "env" });
-    if checked {
-        run.args(["--quiet", "--error-exitcode=99", "--fair-sched=yes", "--child-silent-after-fork=yes"]);
-        run.args([
-            "--leak-check=full",
-            "--show-leak-kinds=definite,indirect",
-            "--errors-for-leak-kinds=definite,indirect",
-        ]);
+    let run = |mut command: Command, library: &Path| {
+        // Each run starts in a folder of its own, with just the plugins.
+        let folder = scratch.join(command.get_program());
+        fs::create_dir(&folder).unwrap();
+        for plugin in &plugins {
+            fs::hard_link(scratch.join(plugin), folder.join(plugin)).unwrap();
+        }
+        command.arg(scratch.join("program")).env("LD_LIBRARY_PATH", library.parent().unwrap());
+        command.env("IRPASS_LIBRARY", library).env("IRPASS_COMMAND", env!("CARGO_BIN_EXE_irpass"));
+        succeed_silently(&mut command, &folder)
+    };
+    run(Command::new("env"), &library())?;
+    if std::env::var_os("IRPASS_NO_VALGRIND").is_some() || Command::new("valgrind").arg("--version").output().is_err() {
+        return Ok(());
     }
-    run.arg("./program").env("LD_LIBRARY_PATH", scratch).env("IRPASS_LIBRARY", library());
-    succeed_silently(run.env("IRPASS_COMMAND", env!("CARGO_BIN_EXE_irpass")), scratch)
+    let mut valgrind = Command::new("valgrind");
+    valgrind.args(["--quiet", "--error-exitcode=99", "--fair-sched=yes", "--child-silent-after-fork=yes"]);
+    valgrind.args(["--leak-check=full", "--show-leak-kinds=definite,indirect"]);
+    valgrind.arg("--errors-for-leak-kinds=definite,indirect");
+    run(valgrind, &std::env::var_os("IRPASS_VALGRIND_LIBRARY").map_or_else(library, PathBuf::from))
 }

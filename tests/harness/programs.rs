@@ -1,6 +1,5 @@
 //! Builds and runs C and C++ programs against the header and the library.
 
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,11 +15,6 @@ pub fn sources(folder: &Path) -> Vec<String> {
 /// Cargo builds it beside the tests.
 pub fn library() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name("libirpass.so")
-}
-
-/// Lets a program find the library in `folder` under its SONAME.
-pub fn install_library(folder: &Path) {
-    symlink(library(), folder.join(concat!("libirpass.so.", env!("CARGO_PKG_VERSION_MAJOR")))).unwrap();
 }
 
 /// For C99 or C++17, by the file's ending. `headers` is a folder of the checkout.
