@@ -165,10 +165,11 @@ impl Bench {
             operands: &[bytemuck::cast_slice(&scales), bytemuck::bytes_of(&0)],
             gives_bytes: true,
         };
+        let name = format!("int8 {name} {}", conv.algorithm(packed));
         let run = || {
             conv.run(cx, (Bytes { bytes: &data, is_signed: false }, 3), packed, &epilogue, &mut output, scratch.get())
         };
-        self.report(format!("int8 {name} {}", conv.algorithm()), multiply_adds, run);
+        self.report(name, multiply_adds, run);
     }
 
     fn quantised_weights(&self, [m, n, k]: [usize; 3], bits: usize, rounds_data: bool) {

@@ -299,6 +299,12 @@ fn check_integers(random: &mut Random, shape: &ConvShape, is_extreme: bool) -> B
     let [input, weights] = [(0, shape.input_len()), (1, weights_len(shape))].map(|(side, len)| {
         Vec::from_iter((0..len).map(|_| if is_extreme { extremes[side] } else { random.below(256) as u8 }))
     });
+    // As in a trained layer, few are large.
+    let (mut weights, middle) = (weights, if is_signed[1] { 0 } else { 128 });
+    if !is_extreme && random.below(3) > 0 {
+        let narrowed = |byte: u8| ((byte.wrapping_sub(middle) as i8 / 2) as u8).wrapping_add(middle);
+        weights.iter_mut().filter(|_| random.below(24) > 0).for_each(|byte| *byte = narrowed(*byte));
+    }
     let (count, correlation) = (random.pick(&[1, shape.out_channels]), shape.forward());
     let may_be_far = [!correlation.axes.iter().any(|axis| axis.is_padded()), !correlation.is_depthwise()];
     let mut zero_point = |side: usize| match random.below(8) {
@@ -321,7 +327,7 @@ fn check_integers(random: &mut Random, shape: &ConvShape, is_extreme: bool) -> B
         conv.run(&cx, (data, point), packed, &epilogue, bytemuck::cast_slice_mut(&mut output), &mut scratch);
         conv.unpack(packed, is_signed[1], &mut again);
         assert!(output == expected && again == weights, "{conv:?}");
-        conv.algorithm()
+        conv.algorithm(packed)
     };
     byte_contexts().map(algorithm).collect()
 }
@@ -343,6 +349,7 @@ fn integer_convolutions_are_exact() {
         }
     }
     assert!(["direct", "depthwise", "winograd"].iter().all(|name| algorithms.contains(name)));
+    assert_eq!(algorithms.contains("saturating"), contexts().any(|cx| cx.isa().lanes() >= 8));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use half::{bf16, f16};
 
-use super::call::Kernel;
+use super::call::{Invocation, Kernel};
 use super::plain::kernel;
 use crate::DType::{self, *};
-use crate::narrow_to_odd;
+use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::{dispatch, narrow_to_odd};
 
 /// Integers wrap, and floats go to integers by truncating and saturating, with NaN as zero.
 // One macro serves every pair of types, those that are equal or lose nothing included.
@@ -30,15 +31,15 @@ pub(super) fn kernel_for(from: DType, to: DType) -> Option<Kernel> {
         (I16, I32) => kernel!(|x: i16| i32::from(x)),
         (U16, I32) => kernel!(|x: u16| i32::from(x)),
         (U32, I64) => kernel!(|x: u32| i64::from(x)),
-        (F16, F32) => kernel!(|x: u16| widen_half(x)),
+        (F16, F32) => Some(widen_halves),
         (BF16, F32) => kernel!(|x: bf16| x.to_f32()),
         (I32, I8 | U8) => kernel!(|x: i32| x as u8),
         (I32, I16 | U16) => kernel!(|x: i32| x as u16),
         (I64, U32) => kernel!(|x: i64| x as u32),
         (F32, I32) => kernel!(|x: f32| truncate(x)),
-        (F32, F16) => kernel!(|x: f32| narrow_to_half(x)),
+        (F32, F16) => Some(narrow_to_halves),
         (F32, BF16) => kernel!(|x: f32| bf16::from_f32(x)),
-        (F64, F16) => kernel!(|x: f64| narrow_to_half(narrow_to_odd(x))),
+        (F64, F16) => kernel!(|x: f64| f16::from_f32(narrow_to_odd(x))),
         (F64, BF16) => kernel!(|x: f64| bf16::from_f32(narrow_to_odd(x))),
         (Bool, _) => from_working!(|x: u8| u8::from(x != 0)),
         (I32, _) => from_working!(|x: i32| x),
@@ -50,8 +51,7 @@ pub(super) fn kernel_for(from: DType, to: DType) -> Option<Kernel> {
     }
 }
 
-// The functions below have no branch that the compiler cannot turn into a select, unlike `as` and those of `half`.
-
+/// Unlike `as`, it has no branch that the compiler cannot turn into a select.
 #[inline(always)]
 fn truncate(x: f32) -> i32 {
     const LIMIT: f32 = -(i32::MIN as f32);
@@ -61,31 +61,57 @@ fn truncate(x: f32) -> i32 {
     if x <= -LIMIT { i32::MIN } else { whole }
 }
 
-/// The difference between the exponent biases of `f32` and `f16`, in place in an `f32`.
-const REBIAS: u32 = (127 - 15) << 23;
-/// The bits of mantissa that `f16` lacks.
-const DROPPED: u32 = 13;
-const HALF_INFINITY: u32 = 0x7c00;
-
-#[inline(always)]
-fn widen_half(bits: u16) -> f32 {
-    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
-    let wide = match size {
-        0..0x400 => (size as i32 as f32 * f16::MIN_POSITIVE_SUBNORMAL.to_f32_const()).to_bits(),
-        0x400..HALF_INFINITY => (size << DROPPED) + REBIAS,
-        _ => (size << DROPPED) + 2 * REBIAS,
-    };
-    f32::from_bits(sign | wide)
+/// # Safety
+/// As for [`Kernel`].
+unsafe fn widen_halves(call: &Invocation) -> bool {
+    // SAFETY: the contract is the caller's own.
+    dispatch!(call.isa, |simd| unsafe {
+        convert(
+            simd,
+            call,
+            #[inline(always)]
+            |from, to| simd.read_f16(from).write(to),
+        )
+    })
 }
 
+/// # Safety
+/// As for [`Kernel`].
+unsafe fn narrow_to_halves(call: &Invocation) -> bool {
+    // SAFETY: the contract is the caller's own.
+    dispatch!(call.isa, |simd| unsafe {
+        convert(
+            simd,
+            call,
+            #[inline(always)]
+            |from, to| simd.read(from).write_f16(to),
+        )
+    })
+}
+
+/// Lets `vector` convert the elements of one vector at a time.
+///
+/// # Safety
+/// As for [`Kernel`].
 #[inline(always)]
-fn narrow_to_half(x: f32) -> u16 {
-    let (sign, size) = (x.to_bits() >> 16 & 0x8000, x.abs());
-    // The last place of 0.5 is that of a subnormal `f16`, so this addition does the rounding.
-    let subnormal = (size + 0.5).to_bits() - 0.5f32.to_bits();
-    let to_even = (1 << (DROPPED - 1)) - 1 + (size.to_bits() >> DROPPED & 1);
-    let normal = (size.to_bits() + to_even).wrapping_sub(REBIAS) >> DROPPED;
-    let finite = if size < f16::MIN_POSITIVE.to_f32_const() { subnormal } else { normal };
-    let beyond = if size.is_nan() { f16::NAN.to_bits().into() } else { HALF_INFINITY };
-    (sign | if size < 65536.0 { finite } else { beyond }) as u16
+unsafe fn convert<S: Simd, A: Copy + Default, B: Copy + Default>(
+    _: S,
+    call: &Invocation,
+    vector: impl Fn(*const A, *mut B),
+) -> bool {
+    let (operand, to, whole) = (call.operands[0], call.result.cast::<B>(), call.len - call.len % S::LANES);
+    let from = |at: usize| operand.start.cast::<A>().wrapping_add(if operand.advance == 0 { 0 } else { at });
+    for at in (0..whole).step_by(S::LANES) {
+        vector(from(at), to.wrapping_add(at));
+    }
+    if whole < call.len {
+        let (mut rest, mut converted) = ([A::default(); MAX_LANES], [B::default(); MAX_LANES]);
+        // SAFETY: both hold `len` elements, or the operand a block of one.
+        unsafe {
+            from(whole).copy_to_nonoverlapping(rest.as_mut_ptr(), call.len - whole);
+            vector(rest.as_ptr(), converted.as_mut_ptr());
+            to.add(whole).copy_from_nonoverlapping(converted.as_ptr(), call.len - whole);
+        }
+    }
+    true
 }

@@ -116,6 +116,12 @@ impl Vector for F32x8 {
     const LANES: usize = 8;
 
     #[inline(always)]
+    unsafe fn write_f16(self, to: *mut u16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)) }
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(self, to: *mut u8) {
         // SAFETY: the caller vouches for the memory.
         unsafe {

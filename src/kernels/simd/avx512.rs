@@ -125,6 +125,12 @@ impl Vector for F32x16 {
     const LANES: usize = 16;
 
     #[inline(always)]
+    unsafe fn write_f16(self, to: *mut u16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)) }
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(self, to: *mut u8) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.ints())) }

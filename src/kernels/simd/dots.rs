@@ -15,7 +15,7 @@ pub(crate) const TILE_BYTES: usize = 64;
 /// A way to multiply bytes that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dots {
-    /// Widened to 16 bits. AVX2's own product of bytes saturates.
+    /// Widened to 16 bits.
     Pairs(Isa),
     #[cfg(target_arch = "x86_64")]
     AvxVnni(AvxVnni),
@@ -229,6 +229,30 @@ pub(crate) trait Quads: Copy + Sync {
 
     /// The factors are `i8`.
     fn dot_quads(self, terms: QuadLanes<Self>, factors: QuadLanes<Self>, sums: QuadLanes<Self>) -> QuadLanes<Self>;
+}
+
+/// Exact only for weights of which no pair adds up to more than 128 in size.
+#[derive(Clone, Copy)]
+pub(crate) struct Saturating<S>(pub S);
+
+impl<S: Simd> Quads for Saturating<S> {
+    type Simd = S;
+    type Term = u8;
+
+    #[inline(always)]
+    fn base(self) -> S {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        self.0.vectorize(body)
+    }
+
+    #[inline(always)]
+    fn dot_quads(self, terms: S::F32, factors: S::F32, sums: S::F32) -> S::F32 {
+        Pairs(self.0).total(terms.pairs_dot_bytes(factors)).int_add(sums)
+    }
 }
 
 impl<Q: Quads> Dot for Q {

@@ -21,7 +21,7 @@ mod tests;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
 pub use dots::Dots;
-pub(crate) use dots::{Dot, Pairs, TILE_BYTES, TILE_SIDE, Term, with_dot};
+pub(crate) use dots::{Dot, Pairs, Saturating, TILE_BYTES, TILE_SIDE, Term, with_dot};
 pub use isa::Isa;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
@@ -181,6 +181,12 @@ pub trait Vector:
         unsafe { if count == Self::LANES { self.write(to) } else { self.write_partial(to, count) } }
     }
 
+    /// Rounds to `float16`.
+    ///
+    /// # Safety
+    /// `to` must be writable for `LANES` of those.
+    unsafe fn write_f16(self, to: *mut u16);
+
     /// Writes the lowest byte of each lane.
     ///
     /// # Safety
@@ -228,7 +234,8 @@ pub trait Vector:
     /// These two see the lanes as pairs of `i16`, and wrap.
     fn pairs_add(self, other: Self) -> Self;
     fn pairs_sub(self, other: Self) -> Self;
-    /// For each `i16`, the dot product of its two bytes in `self`, which are below 128, and its two `i8` in `factor`.
+    /// For each `i16`, the dot product of its two bytes in `self` and its two `i8` in `factor`, which must fit. On
+    /// NEON those bytes must be below 128.
     fn pairs_dot_bytes(self, factor: Self) -> Self;
 
     fn reduce_sum(self) -> f32;

@@ -116,6 +116,16 @@ impl Vector for F32x4 {
     const LANES: usize = 4;
 
     #[inline(always)]
+    unsafe fn write_f16(self, to: *mut u16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let halves: uint16x4_t;
+            std::arch::asm!("fcvtn {:v}.4h, {:v}.4s", lateout(vreg) halves, in(vreg) self.0, options(pure, nomem, nostack));
+            vst1_u16(to, halves);
+        }
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(self, to: *mut u8) {
         // SAFETY: the caller vouches for the memory.
         unsafe {

@@ -145,6 +145,12 @@ impl Vector for Lanes {
     const LANES: usize = LANES;
 
     #[inline(always)]
+    unsafe fn write_f16(self, to: *mut u16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[half::f16; LANES]>().write(self.0.map(half::f16::from_f32)) }
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(self, to: *mut u8) {
         // SAFETY: the caller vouches for the memory.
         unsafe { to.cast::<[u8; LANES]>().write(self.0.map(|lane| lane.to_bits() as u8)) }
@@ -183,7 +189,7 @@ impl Vector for Lanes {
         fn pairs_add(self, other: Self) -> Self { self.zip_pairs(other, i16::wrapping_add) }
         fn pairs_sub(self, other: Self) -> Self { self.zip_pairs(other, i16::wrapping_sub) }
         fn pairs_dot_bytes(self, factor: Self) -> Self {
-            self.zip_pairs(factor, |a, b| (a & 0xff) * i16::from(b as i8) + (a >> 8) * (b >> 8))
+            self.zip_pairs(factor, |a, b| (a & 0xff) * i16::from(b as i8) + (a >> 8 & 0xff) * (b >> 8))
         }
         fn int_shl(self, count: u32) -> Self { self.zip_ints(self, |x, _| x << count) }
         fn int_shr(self, count: u32) -> Self { self.zip_ints(self, |x, _| x >> count) }

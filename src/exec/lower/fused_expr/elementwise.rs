@@ -99,7 +99,7 @@ pub fn elementwise(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Val
             apply(graph, FusedExpr::Compare(if op == &ops::ISINF { Compare::Equal } else { Compare::Less }), &operands)
         }
         _ if op == &ops::GELU
-            && x.dtype == DType::F32
+            && x.dtype.working() == DType::F32
             && GeluAttrs::of(op_node.operation).approximate == Approximation::None =>
         {
             unary(graph, Unary::Gelu, x)

@@ -1,6 +1,8 @@
 //! Integer convolutions in which each channel sees only itself: a vector is a run of channels.
 
-use super::{CHUNK, IntConv, Task};
+use super::CHUNK;
+use super::plan::Plan;
+use super::task::Task;
 use crate::simd::{Simd, Vector};
 
 /// The pixels and the vectors of a tile.
@@ -9,7 +11,7 @@ const VECTORS: usize = 2;
 
 impl Task<'_> {
     pub(super) fn depthwise<S: Simd>(&self, simd: S, window: &mut [f32], sums: &mut [f32]) {
-        let (IntConv { packing, segments, .. }, (data, rows)) = (self.conv, self.open::<u8>(window));
+        let (Plan { packing, segments, .. }, (data, rows)) = (self.plan, self.open::<u8>(window));
         let (weights, pitch) = packing.taps(self.packed);
         self.for_each_chunk((data, &rows), &self.output_rows(), sums, &mut |channels, sums| {
             simd.vectorize(

@@ -2,32 +2,38 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::{CHUNK, IntConv, Task};
+use super::CHUNK;
+use super::plan::Plan;
+use super::task::Task;
 use crate::gemm::block::tile_runs;
 use crate::gemm::tile::panel_vectors;
-use crate::simd::{Dot, Simd, TILE_SIDE, Vector, prefetch};
+use crate::simd::{Dot, Simd, TILE_SIDE, Vector, prefetch_far};
 
 /// The terms that the inner loop takes at once.
 const UNROLL: usize = 4;
 
 impl Task<'_> {
     pub(super) fn direct<D: Dot>(&self, dot: D, window: &mut [f32], sums: &mut [f32]) {
-        let (IntConv { packing, segments, .. }, (data, rows)) = (self.conv, self.open::<D::Term>(window));
+        let (Plan { packing, segments, .. }, (data, rows)) = (self.plan, self.open::<D::Term>(window));
         self.for_each_chunk((data, &rows), &self.output_rows(), sums, &mut |columns, sums| {
-            let panels = packing.panels(self.packed, self.group, columns).chunks(packing.width * packing.depth);
+            let panels = packing.panels(self.packed, self.group, columns.clone()).chunks(packing.width * packing.depth);
             for (panel, column) in panels.zip((0..).step_by(packing.width)) {
                 let (width, sums) = (panel.len() / packing.depth, &mut sums[column..]);
-                let (weights, ahead) = (panel.as_ptr(), panel.as_ptr_range().end);
+                let (weights, ahead) = (panel.as_ptr(), (panel.as_ptr_range().end, panel.len()));
                 let sweep = Sweep { data, rows: &rows, segments, terms: packing.run_len, weights, width, ahead };
                 // SAFETY: the window holds every tap of the box, and the panel a weight for each.
                 unsafe { sweep.run::<D, false>(dot, sums, CHUNK) };
+                if let Some(outliers) = self.outliers {
+                    let index = packing.panel_number(self.group, columns.start + column);
+                    outliers.add(self.plan, index, (data, &rows), cast_slice_mut(sums));
+                }
             }
         });
     }
 
     /// The matrix unit needs evenly spaced rows, so the runs of each pixel are first put together in `patches`.
     pub(super) fn tiles(&self, window: &mut [f32], sums: &mut [f32], patches: &mut [u8]) {
-        let (IntConv { dots, packing, segments, .. }, (data, rows)) = (self.conv, self.open::<u8>(window));
+        let (Plan { dots, packing, segments, .. }, (data, rows)) = (self.plan, self.open::<u8>(window));
         let patches = &mut patches[..rows.len().next_multiple_of(TILE_SIDE) * packing.depth];
         for (patch, row) in patches.chunks_exact_mut(packing.depth).zip(rows.iter()) {
             for (run, segment) in patch.chunks_exact_mut(packing.run_len).zip(segments) {
@@ -51,8 +57,8 @@ pub(super) struct Sweep<'a, T> {
     pub weights: *const u8,
     /// Whole vectors.
     pub width: usize,
-    /// The panel that is read next.
-    pub ahead: *const u8,
+    /// The weights that are needed next, and their bytes.
+    pub ahead: (*const u8, usize),
 }
 
 impl<T> Sweep<'_, T> {
@@ -63,8 +69,9 @@ impl<T> Sweep<'_, T> {
     pub unsafe fn run<D: Dot<Term = T>, const WIDE: bool>(&self, dot: D, sums: &mut [f32], pitch: usize) {
         let sums = sums[..(self.rows.len() - 1) * pitch + self.width].as_mut_ptr();
         let runs = tile_runs(self.rows.len());
-        // The next panel arrives evenly over this one's tiles, so that cold weights cost no time of their own.
-        let (mut first, mut ahead, pace) = (0, self.ahead, (UNROLL * self.width).div_ceil(runs[0].1 + runs[1].1));
+        // They arrive evenly over the tiles, so that cold weights cost no time of their own.
+        let iterations = (runs[0].1 + runs[1].1) * self.segments.len() * self.terms / UNROLL;
+        let (mut first, mut ahead, pace) = (0, self.ahead.0, self.ahead.1.div_ceil(iterations));
         for (height, tiles) in runs.into_iter().filter(|&(_, tiles)| tiles > 0) {
             let (rows, sums) = (&self.rows[first..first + height * tiles], sums.wrapping_add(first * pitch));
             macro_rules! tiles {
@@ -127,11 +134,8 @@ impl<T> Sweep<'_, T> {
                                 }
                             }
                         }
-                        if !WIDE {
-                            prefetch(ahead.cast());
-                            ahead = ahead.wrapping_add(pace);
-                        }
-                        at += UNROLL;
+                        prefetch_far(ahead.cast());
+                        (ahead, at) = (ahead.wrapping_add(pace), at + UNROLL);
                     }
                 }
                 for sums in sums {

@@ -15,7 +15,7 @@ use crate::conv::shape::Correlation;
 use crate::gemm::block::{panel_width, part};
 use crate::gemm::pack::ALIGNMENT;
 use crate::pool::SharedMut;
-use crate::simd::{Dots, Isa, TILE_BYTES, TILE_SIDE};
+use crate::simd::{Isa, TILE_BYTES, TILE_SIDE};
 
 /// It depends on neither the batch nor the image.
 #[derive(Clone, Debug)]
@@ -34,20 +34,20 @@ pub(super) struct Packing {
 }
 
 impl Packing {
-    pub fn new(isa: Isa, dots: Dots, shape: Correlation) -> Self {
+    pub fn new(isa: Isa, shape: Correlation, lane_terms: usize, has_tiles: bool) -> Self {
         if shape.is_depthwise() {
             let (padded_columns, depth) = (shape.groups.next_multiple_of(CHUNK), shape.taps());
             return Self { shape, lane_terms: 1, width: CHUNK, padded_columns, run: 1, run_len: 1, depth };
         }
         let run = if shape.axes[2].dilation == 1 { shape.axes[2].kernel } else { 1 };
-        let (width, column_unit, run_unit, depth_unit) = match dots.has_tiles() {
+        let (width, column_unit, run_unit, depth_unit) = match has_tiles {
             true => (TILE_SIDE, TILE_SIDE, 1, TILE_BYTES),
             false => (panel_width(isa, usize::MAX / 2), isa.lanes(), 4, 1),
         };
         let run_len = (run * shape.inputs).next_multiple_of(run_unit);
         let depth = (shape.taps() / run * run_len).next_multiple_of(depth_unit);
         let padded_columns = shape.outputs.next_multiple_of(column_unit);
-        Self { shape, lane_terms: dots.depth(), width, padded_columns, run, run_len, depth }
+        Self { shape, lane_terms, width, padded_columns, run, run_len, depth }
     }
 
     /// Without the zeros.
@@ -83,6 +83,20 @@ impl Packing {
     fn span(&self, group: usize, columns: Range<usize>) -> Range<usize> {
         let start = |column: usize| self.header_bytes() + (group * self.padded_columns + column) * self.depth;
         start(columns.start)..start(columns.end.next_multiple_of(self.width).min(self.padded_columns))
+    }
+
+    /// Of the panel that holds `column`, counted through all groups.
+    pub fn panel_number(&self, group: usize, column: usize) -> usize {
+        group * self.shape.outputs.div_ceil(self.width) + column / self.width
+    }
+
+    /// The group, the columns and the bytes of each panel.
+    pub fn each_panel(&self) -> impl ExactSizeIterator<Item = (usize, Range<usize>, Range<usize>)> {
+        let count = self.shape.outputs.div_ceil(self.width);
+        (0..self.shape.groups * count).map(move |index| {
+            let (group, columns) = (index / count, part(index % count, self.width, self.shape.outputs));
+            (group, columns.clone(), self.span(group, columns))
+        })
     }
 
     pub fn panels<'p>(&self, packed: &'p [u8], group: usize, columns: Range<usize>) -> &'p [u8] {
@@ -162,7 +176,8 @@ impl Packing {
         });
     }
 
-    pub fn unpack(&self, packed: &[u8], is_signed: bool, weights: &mut [u8]) {
+    /// `restore` is given the number and a copy of each panel, to make it what was packed.
+    pub fn unpack(&self, packed: &[u8], is_signed: bool, weights: &mut [u8], restore: impl Fn(usize, &mut [u8])) {
         let (shape, flip) = (&self.shape, if is_signed { 0 } else { 0x80 });
         if shape.is_depthwise() {
             let (words, zero_points) = (self.taps(packed).0, self.lists(packed).1);
@@ -170,15 +185,14 @@ impl Packing {
                 weights[plain] = (words[at].to_bits() as u8).wrapping_add(zero_points[channel] as u8) ^ flip;
             });
         }
-        for group in 0..shape.groups {
-            for columns in (0..shape.outputs.div_ceil(self.width)).map(|index| part(index, self.width, shape.outputs)) {
-                let panel = self.panels(packed, group, columns.clone());
-                self.for_each_term(group, &columns, |plain, at| {
-                    for column in 0..columns.len() {
-                        weights[plain + column * shape.weight_output] = panel[at + column * self.lane_terms] ^ flip;
-                    }
-                });
-            }
+        for (number, (group, columns, span)) in self.each_panel().enumerate() {
+            let mut panel = packed[span].to_vec();
+            restore(number, &mut panel);
+            self.for_each_term(group, &columns, |plain, at| {
+                for column in 0..columns.len() {
+                    weights[plain + column * shape.weight_output] = panel[at + column * self.lane_terms] ^ flip;
+                }
+            });
         }
     }
 }

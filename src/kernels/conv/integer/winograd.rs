@@ -7,9 +7,11 @@ use std::array::from_fn;
 
 use bytemuck::cast_slice;
 
+use super::CHUNK;
 use super::direct::Sweep;
 use super::pack::Packing;
-use super::{CHUNK, IntConv, Task};
+use super::plan::Plan;
+use super::task::Task;
 use crate::conv::shape::{Axis, Correlation, dot};
 use crate::gemm::block::Rows;
 use crate::gemm::pack::ALIGNMENT;
@@ -27,15 +29,21 @@ const MIN_PIXELS: usize = 36;
 /// The places in a tile of the input.
 const PLACES: usize = 16;
 
-/// The correlation whose pixels are the tiles of `shape`, if this is its best algorithm.
-pub(super) fn tiles(dots: Dots, shape: &Correlation) -> Option<Correlation> {
+/// Whether it is the best algorithm for such weights, given enough pixels.
+pub(super) fn suits(dots: Dots, shape: &Correlation, strides: [usize; 2]) -> bool {
     let [depth, plane @ ..] = shape.axes;
-    let suits = matches!(dots, Dots::Pairs(_))
-        && depth.kernel == 1
-        && plane.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) && axis.output > 3)
+    matches!(dots, Dots::Pairs(_))
+        && (depth.kernel, plane.map(|axis| (axis.kernel, axis.dilation)), strides) == (1, [(3, 1); 2], [1; 2])
         && (MIN_CHANNELS..=MAX_INPUTS).contains(&shape.inputs)
         && shape.inputs.is_multiple_of(4)
         && shape.outputs >= MIN_CHANNELS
+}
+
+/// The correlation whose pixels are the tiles of `shape`, if this is its best algorithm.
+pub(super) fn tiles(dots: Dots, shape: &Correlation) -> Option<Correlation> {
+    let [depth, plane @ ..] = shape.axes;
+    let suits = suits(dots, shape, plane.map(|axis| axis.stride))
+        && plane.iter().all(|axis| axis.output > 3)
         && shape.pixels() >= MIN_PIXELS;
     let [lines, columns] = plane.map(|axis| Axis { kernel: 4, stride: 2, output: axis.output.div_ceil(2), ..axis });
     suits.then_some(Correlation { axes: [depth, lines, columns], ..*shape })
@@ -63,8 +71,7 @@ pub(super) fn panel_bytes(packing: &Packing, tiles: usize) -> usize {
 
 impl Task<'_> {
     pub(super) fn winograd<S: Simd>(&self, pairs: Pairs<S>, window: &mut [f32], sums: &mut [f32], own: &mut [f32]) {
-        let (IntConv { isa, shape, packing, window: layout, .. }, (data, tiles)) =
-            (self.conv, self.open::<i16>(window));
+        let (Plan { isa, shape, packing, window: layout, .. }, (data, tiles)) = (self.plan, self.open::<i16>(window));
         let ([_, line, pixel], words, simd) = (layout.tap_strides, tile_words(*isa, shape), pairs.0);
         let (pitch, weights_pitch) = (spaced(tiles.len() * words), spaced(shape.inputs / 2 * packing.width));
         let products_pitch = spaced(tiles.len() * packing.width);
@@ -100,7 +107,9 @@ impl Task<'_> {
                         let (data, weights) =
                             (cast_slice(&transformed[place * pitch..]), &weights[place * weights_pitch..]);
                         let (weights, terms) = (weights.as_ptr().cast(), shape.inputs);
-                        let sweep = Sweep { data, rows: &rows, segments: &[0], terms, weights, width, ahead: weights };
+                        let share = panel.len() / PLACES;
+                        let ahead = (panel.as_ptr_range().end.wrapping_add(place * share), share);
+                        let sweep = Sweep { data, rows: &rows, segments: &[0], terms, weights, width, ahead };
                         sweep.run::<_, true>(pairs, &mut products[place * products_pitch..], width);
                     }
                     simd.vectorize(
@@ -127,7 +136,7 @@ impl Task<'_> {
     /// Where the pixels of the `tiles` are in the window and in the result, and which of them each tile has. One that
     /// lies outside the result is given a spare row.
     fn pixels(&self, tiles: &[usize]) -> (Rows, Rows, [[u16; 4]; MAX_TILES]) {
-        let (IntConv { shape, window, .. }, region) = (self.conv, &self.region);
+        let (Plan { shape, window, .. }, region) = (self.plan, &self.region);
         let (mut inputs, mut outputs, mut places) =
             (Rows::new(), Rows::new(), [[4 * tiles.len() as u16; 4]; MAX_TILES]);
         for (index, (tile, places)) in tiles.iter().zip(&mut places).enumerate() {
