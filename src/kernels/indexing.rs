@@ -271,6 +271,15 @@ fn arithmetic<T: Number>(mode: Combine, runs: Runs) {
     }
 }
 
+/// Writes the entry of `table` for each of the first `bytes`.
+pub fn look_up(cx: &Context, table: &[u8; 256], bytes: &[u8], output: &mut [u8]) {
+    const TASK_LEN: usize = 16 << 10;
+    let bytes = &bytes[..output.len()];
+    cx.for_each_chunk(output, TASK_LEN, bytes.len(), |index, output| {
+        output.iter_mut().zip(&bytes[index * TASK_LEN..]).for_each(|(entry, &byte)| *entry = table[usize::from(byte)]);
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -27,6 +27,8 @@ pub enum FusedExpr {
     Rescale {
         away_from_zero: bool,
     },
+    /// `a * b + c` on `float32`, rounded once.
+    MulAdd,
     /// Of a `float32`, a scale and a zero point, to the node's type.
     Quantize(Levels),
     /// Of an integer, a scale and a zero point.
@@ -76,6 +78,7 @@ impl FusedExpr {
                 let level = builder.quantize(operands.try_into().ok()?, levels);
                 Some(builder.cast(level, dtype))
             }
+            Self::MulAdd => Some(builder.mul_add(operands.try_into().ok()?)),
             Self::Dequantize => Some(builder.dequantize(operands.try_into().ok()?)),
             Self::Softmax { .. } => builder.softmax(first),
             Self::LogSoftmax { .. } => builder.log_softmax(first),

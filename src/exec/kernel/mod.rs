@@ -36,7 +36,7 @@ pub use plain::{PlainConvolution, PlainMatmul};
 pub use pool::Pool;
 pub use record::{Host, HostKernel, Record};
 pub use resample::Resample;
-pub use small::{FindFirst, FixedPoints, Fractions, Ratios, Scan, Sizes, Unpack};
+pub use small::{FindFirst, FixedPoints, Fractions, LookUp, Ratios, Scan, Sizes, Unpack};
 pub use weight::{Packer, Packing, Weight};
 
 use super::layout::At;
@@ -113,6 +113,7 @@ kernels![
     GatherPacked,
     Host,
     IntegerConvolution,
+    LookUp,
     PackWeights,
     PlainConvolution,
     PlainMatmul,

@@ -1,7 +1,7 @@
 //! The kernels that need no planning to speak of.
 
 use bytemuck::cast_slice_mut;
-use irpass_kernels::{Context, random, scan};
+use irpass_kernels::{Context, indexing, random, scan};
 
 use super::{Bound, floats};
 use crate::exec::layout::{At, Extent, Extents};
@@ -125,5 +125,18 @@ impl Unpack {
     pub(super) fn bind(&self, _: &Context, _: At) -> Result<Bound> {
         let Self { bits, is_signed } = *self;
         Ok(Bound::sure(0, 0, move |call| ops::unpack_bytes(call.reads[0], bits, is_signed, call.writes[0])))
+    }
+}
+
+/// Reads bytes, and a table with a byte for each value that they can have.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LookUp;
+
+impl LookUp {
+    pub(super) fn bind(&self, _: &Context, _: At) -> Result<Bound> {
+        Ok(Bound::sure(0, 0, |call| {
+            let table = call.reads[1].first_chunk().expect("a table is whole");
+            indexing::look_up(call.cx, table, call.reads[0], call.writes[0]);
+        }))
     }
 }

@@ -4,7 +4,7 @@ use irpass_kernels::fused::Binary;
 use irpass_kernels::indexing::{Bounds, Combine};
 use smallvec::smallvec;
 
-use super::fused_expr::{Quantised, binary, cast, uncast, widened};
+use super::fused_expr::{Quantised, Table, binary, cast, uncast, widened};
 use super::{TracedNode, Values};
 use crate::exec::graph::{Graph, Operand, Value};
 use crate::exec::kernel::{Gather, Indexing, Move, Scatter};
@@ -61,6 +61,15 @@ fn take(graph: &mut Graph, op_node: &TracedNode) -> Result<Value> {
         take(graph, &TracedNode { args, results, ..*op_node })
     };
     if graph.is_constant(data.at.node) && !graph.is_constant(indices.at.node) {
+        // Values that the data do not have must not make a lookup fail.
+        let is_bytes = data.dtype.size() == 1 && data.rank() == 1 && graph.is_constant_operand(&data.at);
+        let is_safe = TakeAttrs::of(op_node.operation).mode != TakeMode::Check;
+        if let Some(table) = (is_bytes && is_safe).then(|| Table::of(graph, indices, 1)).flatten() {
+            let all = graph.dense(table.entries, &[graph[table.entries].len]);
+            let (args, results) = (&[data.clone(), all.clone()], &[(data.dtype, all.shape)]);
+            let entries = take(graph, &TracedNode { args, results, ..*op_node })?.at.node;
+            return Ok(table.look_up(graph, indices, entries));
+        }
         if let Some(table) = uncast(graph, data).filter(|table| table.dtype.size() < data.dtype.size()) {
             return take_from(graph, &table).map(|taken| cast(graph, &taken, data.dtype));
         }

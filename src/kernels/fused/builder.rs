@@ -174,6 +174,12 @@ impl Builder {
         self.add(Node::Apply(Op::Rescale { away_from_zero }, vec![x, factor, shift]), DType::I32)
     }
 
+    /// `a * b + c` on `F32`, rounded once.
+    pub fn mul_add(&mut self, operands: [Value; 3]) -> Value {
+        assert!(operands.iter().all(|&operand| self.element(operand) == DType::F32));
+        self.add(Node::Apply(Op::MulAdd, operands.into()), DType::F32)
+    }
+
     /// The `I32` that stands for an `F32`, given a scale of `F32` and a zero point of `I32`.
     pub fn quantize(&mut self, [x, scale, zero_point]: [Value; 3], Levels { to_even, range }: Levels) -> Value {
         assert!(self.element(x) == DType::F32 && self.element(scale) == DType::F32);

@@ -112,6 +112,8 @@ pub(super) enum Op {
     Rescale {
         away_from_zero: bool,
     },
+    /// `a * b + c`, rounded once, on `f32`.
+    MulAdd,
     /// `a / b`, rounded to a whole number, on `f32`.
     Steps {
         to_even: bool,

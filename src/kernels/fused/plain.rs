@@ -117,6 +117,7 @@ pub(super) fn kernel_for(op: Op, element: DType) -> Option<Kernel> {
         })),
         (Op::Rescale { away_from_zero: false }, _) => kernel!(|x: i32, factor, shift| rescale(x, factor, shift, false)),
         (Op::Rescale { away_from_zero: true }, _) => kernel!(|x: i32, factor, shift| rescale(x, factor, shift, true)),
+        (Op::MulAdd, _) => kernel!(|a: f32, b, c| a.mul_add(b, c)),
         (_, DType::Bool) => logic(op),
         (_, DType::I32) => on_i32(op),
         (_, DType::I64) => on_i64(op),

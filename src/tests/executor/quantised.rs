@@ -232,3 +232,23 @@ fn only_the_rows_that_are_taken_from_a_narrow_table_are_widened() {
         assert_eq!(kernels[kernels.len() - 2..], ["gather".to_owned(), format!("fused({widening})")]);
     }
 }
+
+#[test]
+fn a_function_from_bytes_to_bytes_is_looked_up() {
+    for dtype in [U8, I8] {
+        let params = [("x", dtype, &[2, 700][..]), ("y", dtype, &[2, 700])];
+        let real = "qnn.dequantize(transpose(%x), 0.03f, 100)";
+        let gate = pair(&format!("clip({real} + 3f, a_min=0, a_max=6)"), 0.03125, 0, U8);
+        for body in [
+            format!(r#"transpose(qnn.quantize({real} * {gate}, 0.125f, -3, out_dtype="int8"))"#),
+            r#"qnn.sigmoid(%x, 0.05f, 100, 0.0078125f, 0)"#.into(),
+            r#"qnn.requantize(%x, 0.05f, 100, 0.07f, -9, out_dtype="int8")"#.into(),
+        ] {
+            assert_eq!(kernels(&params, &body), ["look up"], "{body}");
+        }
+        // No divisor is zero, though the table would have one.
+        kernels(&params, r#"cast(1000 / (cast(maximum(%x, cast(1, dtype="DTYPE")), dtype="int32") * 3), dtype="int8")"#.replace("DTYPE", dtype.name()).as_str());
+        let sum = kernels(&params, r#"qnn.add(%x, %y, 0.031f, 7, 0.047f, 101, 0.062f, 30, rounding="TOEVEN")"#);
+        assert_eq!(sum, ["fused(cast, muladd, cast, muladd, quantize)"]);
+    }
+}

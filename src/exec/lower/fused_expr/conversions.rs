@@ -3,6 +3,7 @@
 use irpass_kernels::math::Levels;
 use smallvec::{SmallVec, smallvec};
 
+use super::table::looked_up;
 use super::{FusedExpr, cast};
 use crate::exec::graph::{Graph, Kind, Operand, Value};
 use crate::exec::kernel::Unpack;
@@ -88,7 +89,8 @@ pub fn quantize(
     {
         return source.values;
     }
-    converted(graph, FusedExpr::Quantize(levels), operands, dtype)
+    let integers = converted(graph, FusedExpr::Quantize(levels), operands, dtype);
+    looked_up(graph, integers)
 }
 
 /// Integers, with a scale and a zero point that broadcast against them.

@@ -5,6 +5,7 @@ mod elementwise;
 mod group;
 mod quantised;
 mod reduction;
+mod table;
 
 use irpass_kernels::fused::{Binary, Unary};
 
@@ -13,6 +14,7 @@ pub use elementwise::elementwise;
 pub use group::group;
 pub use quantised::quantised;
 pub use reduction::{mean, reduce, reduction, widened};
+pub use table::Table;
 
 use crate::exec::graph::{Graph, Kind, Operand, Value};
 use crate::exec::kernel::FusedExpr;
@@ -38,7 +40,8 @@ pub fn cast(graph: &mut Graph, value: &Value, dtype: DType) -> Value {
     if value.dtype == dtype {
         return value.clone();
     }
-    graph.elementwise(Kind::FusedExpr(FusedExpr::Cast), std::slice::from_ref(value), dtype)
+    let result = graph.elementwise(Kind::FusedExpr(FusedExpr::Cast), std::slice::from_ref(value), dtype);
+    table::looked_up(graph, result)
 }
 
 /// What `value` was cast from.

@@ -21,6 +21,10 @@ pub fn quantised(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Value
     if op == &ops::QNN_REQUANTIZE && Requantiser::of(operation) == to_even && op_node.results[0].0.size() <= 2 {
         return Ok(Some(smallvec![requantize_to_even(graph, op_node)?]));
     }
+    let is_of_bytes = || args[0].dtype.size() == 1 && args[2..].iter().all(|parameter| parameter.len() == 1);
+    if op == &ops::QNN_ADD && ops::rounds_to_even(operation) && is_of_bytes() {
+        return Ok(Some(smallvec![add_to_even(graph, op_node)?]));
+    }
     if ![&ops::QNN_REQUANTIZE, &ops::QNN_ADD, &ops::QNN_MUL, &ops::QNN_CONCATENATE].contains(&op)
         || ops::rounds_to_even(operation)
     {
@@ -83,9 +87,32 @@ fn requantize_to_even(graph: &mut Graph, op_node: &TracedNode) -> Result<Value> 
         let zero_point = cast(graph, &zero_point, DType::F32);
         centred = binary(graph, Binary::Subtract, &centred, &zero_point);
     }
-    let (steps, one) = (binary(graph, Binary::Multiply, &centred, &ratios), graph.splat(DType::F32, &[], 1.0)?);
+    let steps = binary(graph, Binary::Multiply, &centred, &ratios);
+    rounded(graph, &steps, &args[4].first(), dtype)
+}
+
+/// With one scale and zero point on each side.
+fn add_to_even(graph: &mut Graph, op_node: &TracedNode) -> Result<Value> {
+    let (args, (dtype, shape)) = (op_node.args, &op_node.results[0]);
+    let [a_scale, a_zero, b_scale, b_zero, scale, zero] =
+        [2, 3, 4, 5, 6, 7].map(|at| cast(graph, &args[at].first(), DType::F32));
+    let [a_ratio, b_ratio] = [a_scale, b_scale].map(|own| binary(graph, Binary::Divide, &own, &scale));
+    let b_shift = binary(graph, Binary::Multiply, &b_ratio, &b_zero);
+    let shift = apply(graph, FusedExpr::MulAdd, &[a_ratio.clone(), a_zero, b_shift]);
+    let mut steps = binary(graph, Binary::Subtract, &zero, &shift);
+    for (side, ratio) in [(&args[1], b_ratio), (&args[0], a_ratio)] {
+        let operands = [cast(graph, side, DType::F32), ratio, steps].map(|operand| graph.broadcast(&operand, shape));
+        steps = apply(graph, FusedExpr::MulAdd, &operands);
+    }
+    let none = graph.splat(DType::I32, &[], 0.0)?;
+    rounded(graph, &steps, &none, *dtype)
+}
+
+/// `steps` rounded to even, from a `zero_point` on.
+fn rounded(graph: &mut Graph, steps: &Value, zero_point: &Value, dtype: DType) -> Result<Value> {
     let range = <[_; 2]>::from(dtype.int_range().unwrap_or_default()).map(|bound| bound as i32);
-    Ok(quantize(graph, [&steps, &one, &args[4].first()], Levels { to_even: true, range }, dtype))
+    let one = graph.splat(DType::F32, &[], 1.0)?;
+    Ok(quantize(graph, [steps, &one, zero_point], Levels { to_even: true, range }, dtype))
 }
 
 /// The scale and the zero point that `parameters` begins with, which are single or lie along `axis`, in shapes that
