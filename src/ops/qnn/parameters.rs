@@ -52,7 +52,10 @@ pub fn check_blocks(node: &NodeTypes, first: usize, data: &TensorType) -> Result
         return check_along(node, first, data, axis);
     }
     let (axis, mut blocks) = (data.axis(axis)?, data.dims.clone());
-    blocks[axis] = Dim::of_size((data.dims[axis].size() + (block_size - 1)).floor_div(block)).unwrap_or(Dim::Unknown);
+    blocks[axis] = match data.dims[axis].fixed() {
+        Some(size) => size.div_ceil(block).into(),
+        None => Dim::of_size((data.dims[axis].size() + (block_size - 1)).floor_div(block)).unwrap_or(Dim::Unknown),
+    };
     for (parameter, dtype) in [(node.tensor(first)?, SCALE), (node.tensor(first + 1)?, ZERO_POINT)] {
         let what = check_dtype(parameter, dtype)?;
         if parameter.rank() > 0 {

@@ -156,6 +156,7 @@ impl Task<'_> {
 }
 
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "it goes down a column")]
 unsafe fn transform_data<S: Simd>(
     simd: S,
     (from, [line, pixel]): (*const i16, [usize; 2]),
@@ -183,6 +184,7 @@ unsafe fn transform_data<S: Simd>(
 }
 
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "it goes down a column")]
 unsafe fn transform_weights<S: Simd>(simd: S, panel: &[u8], (to, pitch): (*mut f32, usize)) {
     #[inline(always)]
     fn along<F: Vector>([a, b, c]: [F; 3]) -> [F; 4] {
