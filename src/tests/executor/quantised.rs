@@ -252,3 +252,21 @@ fn a_function_from_bytes_to_bytes_is_looked_up() {
         assert_eq!(sum, ["fused(cast, muladd, cast, muladd, quantize)"]);
     }
 }
+
+#[test]
+fn a_lookup_of_a_constant_is_no_function_of_other_bytes() {
+    // Widened, the constant is too large to fold.
+    let params = [("x", U8, &[530_000][..]), ("c", U8, &[530_000])];
+    let byte = |x: &str| format!(r#"cast({x}, dtype="uint8")"#);
+    let constant = byte(r#"cast(%c, dtype="int64") * 3i64 + 1i64"#);
+    kernels(&params, &byte(&format!(r#"cast({constant}, dtype="int32") + cast(%x, dtype="int32")"#)));
+}
+
+#[test]
+fn extreme_parameters_stay_in_floats() {
+    let params = [("x", U8, &[2, 16][..]), ("cw", I8, &[3, 16])];
+    for [data, weights] in [["%x - %x, 1e20f, 0", "1e20f, 0"], ["%x, 1f, 0", "1e-9f, -2147483600"]] {
+        let kernels = kernels(&params, &format!("nn.dense(qnn.dequantize({data}), qnn.dequantize(%cw, {weights}))"));
+        assert!(kernels.iter().all(|kernel| !kernel.starts_with("integer")), "{kernels:?}");
+    }
+}

@@ -44,7 +44,11 @@ impl Integers {
         let zero_points = [data.zero_point.first(), single_if_alike(graph, cx, &zero_point)];
         let cannot_wrap = weights.values.len().fixed()? / weights.values.shape[axis].fixed()? <= MAX_TERMS
             && [&data, &weights].iter().zip(&zero_points).all(|(x, points)| fit(graph, cx, &points.at, x.values.dtype));
-        let scale = cannot_wrap.then(|| binary(graph, Binary::Multiply, &scale, &data.scale.first()))?;
+        let factor = graph.number(&data.scale.at).unwrap_or(1.0) as f32;
+        let is_normal =
+            |all: Tensor| all.view().elements::<f32>().iter().all(|&x| x == 0.0 || (x * factor).is_normal());
+        let suits = cannot_wrap && spelt(graph, cx, &scale.at).is_none_or(is_normal);
+        let scale = suits.then(|| binary(graph, Binary::Multiply, &scale, &data.scale.first()))?;
         Some(Self { data: data.values, weights: weights.values, zero_points, scale: Some(scale) })
     }
 
@@ -98,9 +102,9 @@ fn along(parameter: &Value, axis: usize) -> Option<Value> {
     Some(if axes[axis].is_uniform() { vector.first() } else { vector })
 }
 
-/// All elements of the node of some zero points, where the program spells them out.
-fn spelt(graph: &Graph, cx: &Context, points: &Operand) -> Option<Tensor> {
-    match &graph[points.node].kind {
+/// All elements of the node of some parameters, where the program spells them out.
+pub fn spelt(graph: &Graph, cx: &Context, parameters: &Operand) -> Option<Tensor> {
+    match &graph[parameters.node].kind {
         Kind::Tensor(tensor) => Some(tensor.clone()),
         Kind::Weight(weight) => weight.tensor(cx).ok(),
         _ => None,

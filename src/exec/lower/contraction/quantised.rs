@@ -4,7 +4,7 @@ use irpass_kernels::Context;
 use irpass_kernels::fused::Binary;
 use irpass_kernels::gemm::quantised::QuantisedWeights;
 
-use super::integer::single_if_alike;
+use super::integer::{single_if_alike, spelt};
 use crate::exec::graph::{Graph, Id, Kind, Operand, Value};
 use crate::exec::kernel::{Contraction, Form, Kernel, Unpack, WeightsAre};
 use crate::exec::layout::Run;
@@ -12,7 +12,7 @@ use crate::exec::lower::TracedNode;
 use crate::exec::lower::fused_expr::{Quantised, binary, cast, unpack};
 use crate::ops::{self, NBitsAttrs};
 use crate::support::Result;
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 /// The terms of a block are a multiple of this.
 const BLOCK_UNIT: usize = 8;
@@ -28,6 +28,9 @@ pub fn matmul(
     let Quantised { values, scale, zero_point } = Quantised::bytes_behind(graph, weights)?;
     [&values, &scale, &zero_point].iter().all(|part| graph.is_constant_operand(&part.at)).then_some(())?;
     let (zero_point, [k, n]) = (single_if_alike(graph, cx, &zero_point), weights.shape.last_chunk()?.map(|x| x.pin()));
+    // The kernel subtracts them as floats.
+    let are_exact = |all: Tensor| all.view().elements::<i32>().iter().all(|x| x.unsigned_abs() < 1 << 23);
+    spelt(graph, cx, &zero_point.at).is_none_or(are_exact).then_some(())?;
     let zero_point = graph.broadcast(&zero_point, &weights.shape);
     let ((block, scale_strides), (other, zero_point_strides)) = (blocks(&scale)?, blocks(&zero_point)?);
     let block = match (block, other) {

@@ -57,10 +57,10 @@ impl Table {
         let (mut tables, len) = (FxHashMap::from_iter([(source, graph.constant(&all).at.node)]), Extent::from(ENTRIES));
         members.sort_unstable();
         for id in members {
-            let operand = |operand: &Operand| match tables.get(&operand.node) {
-                Some(&table) => graph.whole(table),
-                None if is_lookup(graph, id) => operand.clone(),
-                None => Operand { node: operand.node, layout: Layout::uniform(operand.layout.offset, len) },
+            let operand = |operand: &Operand| match is_fixed(graph, id, operand) {
+                false => graph.whole(tables[&operand.node]),
+                true if is_lookup(graph, id) => operand.clone(),
+                true => Operand { node: operand.node, layout: Layout::uniform(operand.layout.offset, len) },
             };
             let operands = Vec::from_iter(graph[id].operands.iter().map(operand));
             tables.insert(id, graph.add(graph[id].kind.clone(), operands, graph[id].dtype, len));
@@ -80,10 +80,10 @@ fn is_lookup(graph: &Graph, id: Id) -> bool {
     matches!(graph[id].kind, Kind::Kernel(Kernel::LookUp(_)))
 }
 
-/// Whether an operand of `id` is the same for all its elements, and a constant.
+/// Whether an operand of `id` is a constant that does not go with its elements: one number, or a table.
 fn is_fixed(graph: &Graph, id: Id, operand: &Operand) -> bool {
-    graph.is_constant(operand.node)
-        && (is_lookup(graph, id) || operand.layout.is_uniform() && operand.layout.offset.is_fixed())
+    let is_number = operand.layout.is_uniform() && operand.layout.offset.is_fixed();
+    graph.is_constant(operand.node) && if is_lookup(graph, id) { *operand == graph[id].operands[1] } else { is_number }
 }
 
 /// Whether it is elementwise, and cannot fail for a value that the data do not have.
