@@ -76,5 +76,6 @@ def check(arguments: Namespace) -> bool:
                 print(f"{verdict} {name}: {why}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in tally.most_common()))
     whole = tally["claimed whole"]
-    is_enough = bool(arguments.words) or whole >= LEAST_SHARE * (whole + tally["shared"]) > 0
+    is_whole_suite = arguments.check == "provider" and not arguments.words
+    is_enough = not is_whole_suite or whole >= LEAST_SHARE * (whole + tally["shared"]) > 0
     return is_enough and not any(verdict.isupper() for verdict in tally)

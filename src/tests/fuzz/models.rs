@@ -13,7 +13,21 @@ use crate::tests::random::Choices;
 
 const TOKENS: &str = "Add If Loop Scan Reshape Split Tile Conv Constant local axis body value ? é";
 
+/// Each node is in one part, or else it is left.
+fn split(bytes: &[u8]) -> Result<()> {
+    let Some(split) = unless_refused(onnx::split(bytes, &[]))? else { return Ok(()) };
+    let claimed = split.parts.iter().flat_map(|part| part.nodes.clone());
+    let mut nodes = Vec::from_iter(claimed.chain(split.left.iter().map(|left| left.node)));
+    nodes.sort_unstable();
+    assert!(nodes.into_iter().eq(0..Model::decode(bytes)?.graph.nodes.len()));
+    split.parts.iter().try_for_each(|part| ir::verify(&part.module))
+}
+
 fn read(bytes: &[u8]) -> Result<bool> {
+    // It takes several readings, so only a share of the files get it.
+    if bytes.len().is_multiple_of(8) {
+        split(bytes)?;
+    }
     let Some(imported) = unless_refused(onnx::import(bytes, &ImportOptions::default()))? else { return Ok(false) };
     ir::verify(&imported.module)?;
     reads_back(&imported.module).map(|()| true)
