@@ -2,7 +2,7 @@
 //
 //   lora_minilm model.onnx vocab.txt tuned.onnx
 //
-// The files are as for finetune_minilm.cpp. The model's own weights stay constants, so they are packed once and get no
+// The files are as for finetune_minilm.cpp. The model's own weights stay constants, so they are held once and get no
 // gradient.
 #include "sentiment.hpp"
 

@@ -53,6 +53,11 @@ def test_the_weights_of_an_onnx_model_become_parameters(tmp_path: Path) -> None:
     model.bind_params({"w": w}).save(tmp_path / "m.onnx")
     module, weights = Module.load_trainable(tmp_path / "m.onnx")
     assert len(weights) == 1 and np.array_equal(Executable(module)(w, **weights)[0], w * w)
+    # The module shares a weight that has not been looked at, and still no write reaches it.
+    bound = module.bind_params(weights)
+    for weight in weights.values():
+        weight.numpy()[:] = 1
+    assert np.array_equal(Executable(bound)(w)[0], w * w) and np.array_equal(Executable(module)(w, **weights)[0], w)
 
 
 def test_models_and_tensors_in_memory(tmp_path: Path) -> None:

@@ -234,6 +234,23 @@ impl Places {
     }
 }
 
+/// The sparse gradient of a table with a row for each of `slots`: adds up the `rows` that have one index. A slot gets the
+/// number of its sum in `sums`, of which there is one more than there are indices; the first is zeros.
+pub fn sum_rows(indices: &[i64], rows: &[f32], slots: &mut [u32], sums: &mut [f32]) -> Result<(), OutOfRange> {
+    let (width, mut count) = (sums.len() / (indices.len() + 1), 0);
+    slots.fill(0);
+    sums.fill(0.0);
+    for (&index, row) in indices.iter().zip(rows.chunks_exact(width)) {
+        let slot = &mut slots[Bounds::Check.resolve(index, slots.len())?];
+        if *slot == 0 {
+            count += 1;
+            *slot = count;
+        }
+        sums[*slot as usize * width..].iter_mut().zip(row).for_each(|(sum, term)| *sum += term);
+    }
+    Ok(())
+}
+
 /// Some places of a scatter that have been resolved, so that the loop for each type and mode is short.
 struct Runs<'a> {
     data: &'a mut [u8],

@@ -40,6 +40,7 @@ mod simplify;
 mod simplify_fc_transpose;
 mod simplify_inference;
 mod specialise;
+mod take_early;
 
 pub use append_loss::{Loss, LossOptions, append_loss};
 pub use approximate::{div_to_mul, fast_math};
@@ -74,6 +75,7 @@ pub use simplify::simplify;
 pub use simplify_fc_transpose::simplify_fc_transpose;
 pub use simplify_inference::simplify_inference;
 pub use specialise::{bind_params, fix_shapes};
+pub use take_early::take_early;
 
 /// The rules of all passes, with their guards.
 #[cfg(test)]

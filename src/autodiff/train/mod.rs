@@ -21,7 +21,7 @@ use crate::ir::{
 };
 use crate::ops;
 use crate::support::{Cancel, Result, Symbol, bail, ensure, join, warn};
-use crate::transform::{Budget, raise};
+use crate::transform::{Budget, raise, take_early};
 
 pub struct TrainStep {
     pub module: Module,
@@ -47,7 +47,7 @@ pub fn train_step(
         let names = join(lifted.iter().map(|(name, _)| format!("%{name}")));
         warn(format_args!("running statistics that were constants are now parameters: {names}"))?;
     }
-    let module = with_whole_operators(module, cancel)?;
+    let module = cheaper_to_differentiate(module, cancel)?;
     let function = module.function(&entry)?;
     let layout = Layout::of(function, &entry, options)?;
 
@@ -66,13 +66,13 @@ pub fn train_step(
     with_update(&differentiate(Some(Budget { peak_bytes, ..budget }))?, entry)
 }
 
-/// These have gradients that keep less than those of their pieces. A host's rule for a piece must still be asked.
-fn with_whole_operators(module: Module, cancel: &Cancel) -> Result<Module> {
+/// Whole operators have gradients that keep less than those of their pieces. A host's rule must still be asked about what was written.
+fn cheaper_to_differentiate(module: Module, cancel: &Cancel) -> Result<Module> {
     if Rules::current().replaces_built_in() {
         return Ok(module);
     }
     let whole = [&ops::ATTENTION, &ops::GELU, &ops::LAYER_NORM, &ops::RMS_NORM].map(|op| op.name.to_owned());
-    raise(&module, Some(&whole), false, &|_| true, cancel)
+    take_early(&raise(&module, Some(&whole), false, &|_| true, cancel)?)
 }
 
 /// What a step does with each input of the function.

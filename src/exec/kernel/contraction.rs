@@ -234,7 +234,8 @@ impl Contraction {
             WeightsAre::Constant => is_narrow && self.epilogue.column_scales.is_none(),
             weights => weights == WeightsAre::Plain,
         };
-        is_plain.then(|| Loops::Matmul(Gemm::new(cx, &shape, Rhs::Strided)))
+        let plain = is_plain.then(|| Gemm::new(cx, &shape, Rhs::Strided));
+        plain.filter(|gemm| self.weights == WeightsAre::Constant || !gemm.gains_by_packing()).map(Loops::Matmul)
     }
 
     pub(super) fn bind(&self, cx: &Context, at: At) -> Result<Bound> {

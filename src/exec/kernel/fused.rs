@@ -33,6 +33,11 @@ pub enum FusedExpr {
     Quantize(Levels),
     /// Of an integer, a scale and a zero point.
     Dequantize,
+    /// Rows of `width` elements, each from the row of the second operand's node that the first names. That operand repeats
+    /// the node's first row.
+    TakeRows {
+        width: Extent,
+    },
     /// Over each `row` elements in turn, as are the next two.
     Softmax {
         row: Extent,
@@ -83,7 +88,7 @@ impl FusedExpr {
             Self::Softmax { .. } => builder.softmax(first),
             Self::LogSoftmax { .. } => builder.log_softmax(first),
             Self::ReduceRows { op, .. } => builder.reduce_rows(op, first),
-            Self::ReduceLines { .. } => Some(first),
+            Self::ReduceLines { .. } | Self::TakeRows { .. } => Some(first),
         }
     }
 
@@ -107,6 +112,11 @@ pub enum Instruction {
     /// What this output's buffer holds beforehand.
     InPlace {
         output: usize,
+    },
+    /// What a [`FusedExpr::TakeRows`] gives, from these two reads.
+    Rows {
+        reads: [usize; 2],
+        width: Extent,
     },
     Constant(SmallVec<[u8; 8]>),
     Apply(FusedExpr, SmallVec<[usize; 3]>),
@@ -141,6 +151,9 @@ impl Fused {
             values.push(match instruction {
                 Instruction::Read { read, view } => builder.input(*read, dtype, at.view(view)),
                 Instruction::InPlace { output } => builder.input_in_place(*output, dtype),
+                Instruction::Rows { reads: [slots, table], width } => {
+                    builder.input_rows(*slots, *table, at.size(*width))
+                }
                 Instruction::Constant(bytes) => builder.constant_from_bytes(dtype, bytes),
                 Instruction::Apply(fused_expr, operands) => {
                     let operands: SmallVec<[_; 3]> = operands.iter().map(|&operand| values[operand]).collect();

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use irpass_kernels::Context;
-use irpass_kernels::indexing::{Bounds, Combine, Coordinate, OutOfRange, PlaceAxis, Places};
+use irpass_kernels::indexing::{Bounds, Combine, Coordinate, OutOfRange, PlaceAxis, Places, sum_rows};
 
 use super::{Bound, Form, Matmul, Move, Packer, floats, floats_mut};
 use crate::exec::layout::{At, Extent};
@@ -102,6 +102,23 @@ impl Scatter {
             copy.iter().for_each(|copy| copy.run(call.cx, call.reads[0], call.writes[0]));
             let (indices, updates) = (cast_slice(call.reads[1]), call.reads[2]);
             places.scatter(combine, dtype, call.writes[0], indices, updates).map_err(out_of_range)
+        }))
+    }
+}
+
+/// Reads so many `int64` indices and as many rows. Writes the slots and the sums of [`sum_rows`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SumRows {
+    pub count: Extent,
+}
+
+impl SumRows {
+    pub(super) fn bind(&self, _: &Context, at: At) -> Result<Bound> {
+        let count = at.size(self.count);
+        Ok(Bound::new(move |call| {
+            let [slots, sums] = call.writes else { unreachable!("the step has two results") };
+            let indices = &cast_slice(call.reads[0])[..count];
+            sum_rows(indices, floats(call.reads[1]), cast_slice_mut(slots), floats_mut(sums)).map_err(out_of_range)
         }))
     }
 }

@@ -28,7 +28,7 @@ pub use contraction::{Contraction, Form, PackWeights, WeightsAre};
 pub use convolution::{Convolution, WeightGradient};
 pub use copy::{Copies, Move};
 pub use fused::{Fused, FusedExpr, Instruction, Output};
-pub use indexing::{Gather, GatherPacked, Indexing, Scatter};
+pub use indexing::{Gather, GatherPacked, Indexing, Scatter, SumRows};
 pub use integer::IntegerConvolution;
 pub use loss::CrossEntropy;
 pub use matmul::Matmul;
@@ -124,6 +124,7 @@ kernels![
     Scan,
     Scatter,
     Sizes,
+    SumRows,
     Unpack,
     WeightGradient,
 ];

@@ -45,6 +45,7 @@ impl fmt::Display for Kernel {
             Self::Scatter(_) => "scatter",
             Self::Sizes(_) => "sizes",
             Self::Unpack(_) => "unpack",
+            Self::SumRows(_) => "sum rows",
             Self::WeightGradient(_) => "weight gradient",
         })
     }
@@ -106,6 +107,7 @@ impl fmt::Display for FusedExpr {
             Self::ReduceRows { op, .. } | Self::ReduceLines { op, .. } => lower_case(op),
             Self::Select | Self::Silu | Self::Cast | Self::Dequantize | Self::MulAdd => lower_case(self),
             Self::Quantize(_) => "quantize".into(),
+            Self::TakeRows { .. } => "take".into(),
             Self::Rescale { .. } => "rescale".into(),
             Self::Softmax { .. } => "softmax".into(),
             Self::LogSoftmax { .. } => "logsoftmax".into(),

@@ -6,8 +6,8 @@ use smallvec::smallvec;
 
 use super::fused_expr::{Quantised, Table, binary, cast, uncast, widened};
 use super::{TracedNode, Values};
-use crate::exec::graph::{Graph, Operand, Value};
-use crate::exec::kernel::{Gather, Indexing, Move, Scatter};
+use crate::exec::graph::{Graph, Kind, Operand, Value};
+use crate::exec::kernel::{FusedExpr, Gather, Indexing, Move, Scatter, SumRows};
 use crate::exec::layout::{Extent, Layout, product};
 use crate::ops::{self, GatherNdAttrs, ScatterMode, TakeAttrs, TakeMode};
 use crate::support::Result;
@@ -30,6 +30,7 @@ pub fn indexing(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Values
         )?),
         _ if op == &ops::SCATTER_ELEMENTS => scatter(graph, op_node, along_axis()?)?,
         _ if op == &ops::SCATTER_ND => scatter(graph, op_node, at_coordinates(&data.shape, 0, &indices.shape))?,
+        _ if op == &ops::EMBEDDING_GRAD => embedding_gradient(graph, op_node)?,
         _ => None,
     };
     Ok(result.map(|result| smallvec![result]))
@@ -121,6 +122,26 @@ fn gather(graph: &mut Graph, op_node: &TracedNode, indexing: Indexing) -> Result
     let gather = Gather { indexing, element_size: dtype.size(), is_counter };
     let node = graph.add(gather, [data, indices], *dtype, product(shape));
     Ok(graph.dense(node, shape))
+}
+
+/// Only the rows that were taken are stored. What reads the gradient finds zeros for the others.
+fn embedding_gradient(graph: &mut Graph, op_node: &TracedNode) -> Result<Option<Value>> {
+    const MIN_ROWS: usize = 256;
+    const MIN_WIDTH: usize = 32;
+    let (dtype, shape) = &op_node.results[0];
+    let (rows, width, count) = (shape[0], shape[1], op_node.args[1].len());
+    let is_sparse = rows.fixed().is_some_and(|rows| (MIN_ROWS..1 << 32).contains(&rows) && count.typical() < rows);
+    if *dtype != DType::F32 || !is_sparse || width.fixed().is_none_or(|width| width < MIN_WIDTH) {
+        return Ok(None);
+    }
+    let operands = [wide_indices(graph, &op_node.args[1])?, graph.contiguous(&op_node.args[0]).at];
+    let slots = graph.add(SumRows { count }, operands, DType::I32, rows);
+    let sums = graph.sibling(slots, 1, DType::F32, (count + ONE) * width);
+    let first_row =
+        Value { dtype: *dtype, shape: smallvec![width], at: Operand { node: sums, layout: Layout::dense(width) } };
+    let operands = [graph.dense(slots, &[rows, ONE]), first_row].map(|value| graph.broadcast(&value, shape).at);
+    let node = graph.add(Kind::FusedExpr(FusedExpr::TakeRows { width }), operands, *dtype, rows * width);
+    Ok(Some(graph.dense(node, shape)))
 }
 
 fn scatter(graph: &mut Graph, op_node: &TracedNode, indexing: Indexing) -> Result<Option<Value>> {

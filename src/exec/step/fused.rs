@@ -30,7 +30,14 @@ pub fn step(maker: &mut StepMaker, members: &[Id]) -> Result<Step> {
     let (mut instructions, mut positions) = (Vec::new(), Vec::with_capacity(members.len()));
     for &id in members {
         let mut operands = SmallVec::new();
-        for operand in &graph[id].operands {
+        let mut plain = &graph[id].operands[..];
+        if let FusedExpr::TakeRows { width } = *fused_expr(graph, id) {
+            let reads = [0, 1].map(|operand| sources.position(plain[operand].node));
+            operands.push(instructions.len());
+            instructions.push((graph[id].dtype, Instruction::Rows { reads, width }));
+            plain = &[];
+        }
+        for operand in plain {
             match members.binary_search(&operand.node) {
                 Ok(member) => operands.push(positions[member]),
                 Err(_) => {
@@ -111,11 +118,15 @@ impl Sources<'_> {
             let (tensor, size) = (maker.constants.tensor(graph, *node)?, graph[*node].dtype.size());
             return Ok(Instruction::Constant(tensor.bytes()[offset * size..][..size].into()));
         }
-        let read = self.reads.iter().position(|read| read == node).unwrap_or_else(|| {
-            self.reads.push(*node);
-            self.reads.len() - 1
-        });
         let view = self.frame.grid.view(&layout.repeated(self.frame.len.divided(layout.len())));
-        Ok(Instruction::Read { read, view })
+        Ok(Instruction::Read { read: self.position(*node), view })
+    }
+
+    /// Among the step's reads.
+    fn position(&mut self, node: Id) -> usize {
+        self.reads.iter().position(|&read| read == node).unwrap_or_else(|| {
+            self.reads.push(node);
+            self.reads.len() - 1
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::call::{Invocation, MAX_OPERANDS, Operand};
+use super::gather::Rows;
 use super::op::{Binary, Compare, Op, Reduce, Unary};
 use super::program::Program;
 use crate::math::Levels;
@@ -24,6 +25,7 @@ pub(super) enum Source {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Node {
     Read(Source, View),
+    Rows(Rows),
     /// The element's bytes, followed by zeros.
     Constant([u8; 8]),
     Apply(Op, Vec<Value>),
@@ -78,6 +80,11 @@ impl Builder {
     /// elements of this size.
     pub fn input_in_place(&mut self, index: usize, element: DType) -> Value {
         self.add(Node::Read(Source::Output(index), View::dense(&self.shape)), element)
+    }
+
+    /// Reads `float32`s in rows of `width`, each from the row of `inputs[table]` that a `u32` in `inputs[slots]` names.
+    pub fn input_rows(&mut self, slots: usize, table: usize, width: usize) -> Value {
+        self.add(Node::Rows(Rows { slots, table, row_bytes: width * size_of::<f32>() }), DType::F32)
     }
 
     /// The constant whose bytes are `bytes`.

@@ -1,4 +1,4 @@
-//! Reading a tile of an input that is broadcast or strided.
+//! Reading a tile of an input that is broadcast, strided or looked up.
 
 use crate::View;
 use crate::element::with_word;
@@ -89,6 +89,28 @@ impl Gather {
                 }
                 (tile, run, within, offset) = (rest, run + 1, 0, offset + next.strides[0]);
             }
+        }
+    }
+}
+
+/// Rows of one input, in the order in which another names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Rows {
+    pub slots: usize,
+    pub table: usize,
+    pub row_bytes: usize,
+}
+
+impl Rows {
+    /// Fills `tile` with the bytes from `start` on.
+    pub fn read(&self, inputs: &[&[u8]], start: usize, mut tile: &mut [u8]) {
+        let (mut slots, mut within) =
+            (&inputs[self.slots].as_chunks().0[start / self.row_bytes..], start % self.row_bytes);
+        while !tile.is_empty() {
+            let (piece, rest) = tile.split_at_mut(tile.len().min(self.row_bytes - within));
+            let row = u32::from_ne_bytes(slots[0]) as usize;
+            piece.copy_from_slice(&inputs[self.table][row * self.row_bytes + within..][..piece.len()]);
+            (tile, slots, within) = (rest, &slots[1..], 0);
         }
     }
 }

@@ -18,6 +18,7 @@ pub(super) fn levels(builder: &Builder) -> Vec<Level> {
     for (node, _) in &builder.nodes {
         levels.push(match node {
             Node::Constant(_) => Level::Uniform,
+            Node::Rows(_) => Level::Full,
             Node::Read(_, view) => match (0..shape.len()).rfind(|&axis| shape[axis] != 1 && view.strides[axis] != 0) {
                 None if single && builder.row_axis.is_none() => Level::Full,
                 None => Level::Uniform,

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::builder::Source;
 use super::call::{BLOCK, Invocation, Kernel, MAX_OPERANDS, Operand};
-use super::gather::Gather;
+use super::gather::{Gather, Rows};
 use super::peephole::Level;
 use super::tiling::{Task, Tiling};
 use crate::element::{check_buffer, with_word};
 use crate::pool::checkpoint;
-use crate::simd::{Isa, Simd, Vector};
+use crate::simd::{Isa, Simd, Vector, prefetch_far};
 use crate::{Context, dispatch};
 
 pub(super) const CACHE_LINE: usize = 64;
@@ -60,6 +60,15 @@ pub(super) struct Step {
     /// Earlier steps.
     pub operands: [usize; MAX_OPERANDS],
     pub arity: usize,
+    pub ahead: Option<Ahead>,
+}
+
+/// One half of the next tile of dense `f32`s, which start at an offset in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ahead {
+    pub source: Source,
+    pub offset: usize,
+    pub half: usize,
 }
 
 #[derive(Debug)]
@@ -71,6 +80,7 @@ pub(super) enum Action {
     ReadDense(Source, usize),
     /// Its register is its own, and the cache line before it says what it holds.
     Gather(Source, Box<Gather>),
+    Rows(Rows),
     /// Repeats the operand up to this step's level.
     Spread {
         dense: bool,
@@ -260,6 +270,11 @@ impl Run<'_> {
                 Level::PerRow => (tile.first_row, rows),
                 Level::Full => (tile.first_row * row_len, rows * row_len),
             };
+            if let Some(Ahead { source, offset, half }) = step.ahead {
+                let start =
+                    self.source(source).wrapping_add(offset).cast::<f32>().wrapping_add(first + len + half * len / 2);
+                (0..len / 2).step_by(CACHE_LINE / size_of::<f32>()).for_each(|at| prefetch_far(start.wrapping_add(at)));
+            }
             let place = match step.place {
                 Place::None => scratch,
                 Place::Register(offset) => scratch.wrapping_add(offset),
@@ -295,6 +310,14 @@ impl Run<'_> {
                     Action::Gather(source, gather) => {
                         let held = &mut *place.sub(CACHE_LINE).cast();
                         Operand::dense(gather.read(self.source(*source), first, len, place, held))
+                    }
+                    Action::Rows(rows) => {
+                        rows.read(
+                            self.inputs,
+                            first * step.size,
+                            std::slice::from_raw_parts_mut(place, len * step.size),
+                        );
+                        Operand::dense(place)
                     }
                     Action::Spread { dense: false } if rows == 1 => {
                         spread(self.isa, step.size, operand(0).start, 1, BLOCK, place);

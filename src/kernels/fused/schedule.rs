@@ -7,8 +7,8 @@ use super::call::{BLOCK, MAX_OPERANDS, Operand};
 use super::gather::Gather;
 use super::op::{Op, Reduce};
 use super::peephole::{Level, levels, merge_pairs, use_counts};
-use super::program::{Action, Buffer, CACHE_LINE, Place, Program, Reduction, Repeated, Step};
-use super::tiling::Tiling;
+use super::program::{Action, Ahead, Buffer, CACHE_LINE, Place, Program, Reduction, Repeated, Step};
+use super::tiling::{TILE_ELEMENTS, Tiling};
 use crate::DType;
 use crate::view::volume;
 
@@ -59,6 +59,7 @@ impl Schedule<'_> {
             place: Place::None,
             operands: [0; MAX_OPERANDS],
             arity: operands.len(),
+            ahead: None,
         };
         step.operands[..operands.len()].copy_from_slice(operands);
         self.steps.push(step);
@@ -107,6 +108,10 @@ impl Schedule<'_> {
         let action = match node {
             Node::Apply(..) => unreachable!("operations are scheduled before their users"),
             Node::Constant(bytes) => Action::Constant(Repeated::new(&bytes[..element.size()])),
+            Node::Rows(rows) => {
+                self.cost += 2;
+                Action::Rows(*rows)
+            }
             Node::Read(source, view) => {
                 let (shape, size) = (&self.builder.shape, element.size());
                 let varying = if level == Level::Full { shape.len() } else { self.row_axis };
@@ -243,10 +248,32 @@ impl Schedule<'_> {
         [1, volume(outer) / columns, columns]
     }
 
+    /// A program that updates several large tensors in place, as an optimiser does, finds them in no cache. So each of its
+    /// operations first asks for a part of the next tile. Says whether it is one.
+    fn fetch_ahead(&mut self, rows: usize) -> bool {
+        const MIN_ELEMENTS: usize = 1 << 15;
+        let dense = |step: &Step| match step.action {
+            Action::ReadDense(source, offset) if step.size == size_of::<f32>() => Some((source, offset)),
+            _ => None,
+        };
+        let reads = Vec::from_iter(self.steps.iter().filter_map(dense));
+        let updated = reads.iter().filter(|(source, _)| matches!(source, Source::Output(_))).count();
+        if updated < 2 || rows < MIN_ELEMENTS || self.row_len != 1 || !self.reductions.is_empty() {
+            return false;
+        }
+        let halves = reads.into_iter().flat_map(|(source, offset)| [0, 1].map(|half| Ahead { source, offset, half }));
+        let operations =
+            self.steps.iter_mut().filter(|step| matches!(step.action, Action::Apply(_)) && step.level == Level::Full);
+        operations.zip(halves).for_each(|(step, half)| step.ahead = Some(half));
+        true
+    }
+
     fn finish(mut self) -> Program {
         let rows = volume(&self.builder.shape[..self.row_axis]);
         let cycles = rows.saturating_mul(self.row_len).saturating_mul(self.cost) / 8;
-        let tiling = Tiling::new(self.grid(), self.row_len, cycles, !self.reductions.is_empty());
+        let tile_elements = if self.fetch_ahead(rows) { TILE_ELEMENTS / 2 } else { TILE_ELEMENTS };
+        let tiling =
+            Tiling::new(self.grid(), (tile_elements / self.row_len.max(1)).max(1), cycles, !self.reductions.is_empty());
         let kept_rows = tiling.groups.size * tiling.columns.size;
         let outputs = self.builder.outputs.iter().map(|output| {
             let width = if self.output_level(output) == Level::Full { self.row_len } else { 1 };

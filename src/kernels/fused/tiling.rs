@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::pool::PARALLEL_CYCLES;
 
 /// The elements of a tile, unless one row has more.
-const TILE_ELEMENTS: usize = 1024;
+pub(super) const TILE_ELEMENTS: usize = 1024;
 const MAX_TASKS: usize = 128;
 /// A task that has partial sums of its own gets at least this many lines, so that adding those up is cheap.
 const MIN_REDUCED_LINES: usize = 32;
@@ -49,8 +49,7 @@ pub(super) struct Task {
 }
 
 impl Tiling {
-    pub fn new([groups, lines, columns]: [usize; 3], row_len: usize, cycles: usize, reduces: bool) -> Self {
-        let tile_rows = (TILE_ELEMENTS / row_len.max(1)).max(1);
+    pub fn new([groups, lines, columns]: [usize; 3], tile_rows: usize, cycles: usize, reduces: bool) -> Self {
         let tile_columns = columns.clamp(1, tile_rows);
         let tile_lines = (tile_rows / tile_columns).min(lines).max(1);
         let tasks = if cycles < PARALLEL_CYCLES { 1 } else { (cycles / (PARALLEL_CYCLES / 4)).min(MAX_TASKS) };

@@ -8,8 +8,11 @@ use crate::pool::Pace;
 use crate::simd::{Isa, Simd};
 use crate::with_simd;
 
-/// The most rows in a block, whose offsets live on the stack.
+/// The most rows in a block.
 pub(crate) const MAX_ROWS: usize = 288;
+
+/// The same where B is copied for each block. Their offsets live on the stack.
+pub(crate) const MAX_COPYING_ROWS: usize = 2 * MAX_ROWS;
 
 /// The most steps of the sum in one pass.
 pub(crate) const PASS_STEPS: usize = 512;
@@ -38,14 +41,14 @@ pub(crate) fn part(index: usize, size: usize, len: usize) -> Range<usize> {
 
 /// The offsets of a block's rows.
 pub(crate) struct Rows {
-    offsets: [std::mem::MaybeUninit<usize>; MAX_ROWS],
+    offsets: [std::mem::MaybeUninit<usize>; MAX_COPYING_ROWS],
     len: usize,
 }
 
 impl Rows {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { offsets: [const { std::mem::MaybeUninit::uninit() }; MAX_ROWS], len: 0 }
+        Self { offsets: [const { std::mem::MaybeUninit::uninit() }; MAX_COPYING_ROWS], len: 0 }
     }
 
     /// Appends `count` offsets from `start` on, `stride` apart.

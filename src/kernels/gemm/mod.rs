@@ -31,7 +31,10 @@ use crate::pool::{PARALLEL_CYCLES, Pace};
 use crate::simd::Isa;
 use crate::subnormal::{Lines, Shifts};
 use crate::{Context, dispatch, with_simd};
-use block::{Block, Lhs, MAX_ROWS, Next, PASS_STEPS, Panels, RESIDENT_FLOATS, Rows, even_part, panel_width, part};
+use block::{
+    Block, Lhs, MAX_COPYING_ROWS, MAX_ROWS, Next, PASS_STEPS, Panels, RESIDENT_FLOATS, Rows, even_part, panel_width,
+    part,
+};
 use epilogue::Finish;
 use pack::{ALIGNMENT, Matrix, aligned};
 use split::Split;
@@ -44,6 +47,9 @@ const MIN_NARROWED: usize = 1 << 16;
 
 /// The most columns of B that are packed on the way at once.
 const PACKED_COLUMNS: usize = 64;
+
+/// The most floats of a B that is better packed whole in each run.
+const MAX_PACKED_FIRST: usize = 1 << 20;
 
 /// An operand that spans no more floats stays in the first-level cache whatever its strides.
 const DENSE_SPAN: usize = 4096;
@@ -103,9 +109,12 @@ impl Gemm {
         // Fetching B takes as long as a few rows do.
         let cycles = cycles(isa, [shape.matmuls().saturating_mul(m.max(4)), n.next_multiple_of(width), k.max(4)]);
         let workers = workers(cx, cycles);
-        // B is copied anew for each block of rows, and shorter passes allow taller blocks.
-        let pass_steps = even_part(k, if rhs == Rhs::Packed { PASS_STEPS } else { PASS_STEPS / 2 }, 1);
-        let max_rows = (RESIDENT_FLOATS / pass_steps).min(MAX_ROWS) / TILE_ROWS * TILE_ROWS;
+        // B is copied anew for each block of rows, which costs more than fetching A from further away.
+        let is_copied = rhs == Rhs::Strided && needs_b_copy(isa, &shape, m);
+        let pass_steps = even_part(k, if rhs == Rhs::Packed || is_copied { PASS_STEPS } else { PASS_STEPS / 2 }, 1);
+        let (resident, most) =
+            if is_copied { (4 * RESIDENT_FLOATS, MAX_COPYING_ROWS) } else { (RESIDENT_FLOATS, MAX_ROWS) };
+        let max_rows = (resident / pass_steps).min(most) / TILE_ROWS * TILE_ROWS;
         let mut split = Split::new(&shape, max_rows, width, workers);
         if workers > 1 {
             split = split.refined(&shape, rhs, width, (8 * workers).min(cycles / PARALLEL_CYCLES));
@@ -154,6 +163,13 @@ impl Gemm {
     /// Whether a run spends time on B that it would not with [`Rhs::Packed`]. The threads have no say in this.
     pub fn copies_b(&self) -> bool {
         self.rhs == Rhs::Strided && !self.by_dots && needs_b_copy(self.isa, &self.shape, self.shape.m)
+    }
+
+    /// Whether it would copy a B that fits the cache so often that packing that first takes less time. The threads have no
+    /// say in this.
+    pub fn gains_by_packing(&self) -> bool {
+        let GemmShape { m, a, .. } = self.shape;
+        self.copies_b() && m > 2 * MAX_COPYING_ROWS && a.column == 1 && self.packed_len() <= MAX_PACKED_FIRST
     }
 
     fn b_matrix<'a>(&self, b: &'a [f32], rows: Range<usize>, columns: Range<usize>) -> Matrix<'a> {

@@ -7,10 +7,11 @@ use super::{assert_agrees, compile, evaluate, floats, parse, run};
 use crate::autodiff::gradient;
 use crate::exec::{self, Executable, Options, RunOptions};
 use crate::ir::Module;
+use crate::ops;
 use crate::support::{Cancel, ErrorCode, Result};
 use crate::tensor::{DType, Destination, Tensor};
 use crate::tests::compare::{Tolerance, same_results};
-use crate::transform::bind_params;
+use crate::transform::{bind_params, take_early};
 
 fn gradient_of(source: &str) -> Module {
     gradient(&parse(source), &Default::default(), None, &Default::default()).unwrap()
@@ -70,6 +71,87 @@ fn the_loss_over_many_classes_is_one_kernel_each_way() {
     assert_agrees(&module, &executable, &inputs(&[7]));
     let refusal = run(&executable, &inputs(&[1, 600])).unwrap_err();
     assert!(refusal.message().contains("index 600 is out of range"), "{refusal}");
+}
+
+#[test]
+fn the_gradient_of_an_embedding_is_stored_only_for_the_rows_that_were_taken() {
+    let table = "Tensor[(3000, 33), float32]";
+    let module = parse(&format!(
+        "def @main(%w: {table}, %rows: Tensor[(n, 33), float32], %ids: Tensor[(n), int64]) {{
+           let %g = nn.embedding_grad(%rows, %ids, %w);
+           (%w - %g / sqrt(sum(%g * %g)),)
+         }}"
+    ));
+    let executable = Executable::new(&module, &Options { threads: 1, ..Options::default() }).unwrap();
+    let inputs = |ids: &[i64]| [floats(1, &[3000, 33]), floats(2, &[ids.len(), 33]), ints(ids)];
+    for ids in [&[5, 2999, 5, 0, -1, 31][..], &[62]] {
+        let (inputs, expected) = (inputs(ids), evaluate(&module, &inputs(ids)).unwrap());
+        assert!(update(&executable, &inputs, 1, &RunOptions::default()).unwrap() < 3000 * 33 * 4 / 8);
+        same_results(&inputs[..1], &expected, Tolerance::OfLargest(1e-6)).unwrap();
+    }
+    assert!(run(&executable, &inputs(&[1, 3000])).unwrap_err().message().contains("index 3000 is out of range"));
+
+    let tied = gradient_of(&format!(
+        "def @main(%w: {table}, %ids: Tensor[(n), int64]) {{ sum(sin(nn.dense(take(%w, %ids, axis=0), %w))) }}"
+    ));
+    assert_agrees(&tied, &compile(&tied), &[floats(1, &[3000, 33]), ints(&[7, 7, 9000, 8])]);
+}
+
+#[test]
+fn taking_a_position_early_changes_no_result() {
+    let attention = "let %h = transpose(reshape(%x, newshape=[2, n, 2, 2]), axes=[0, 2, 1, 3]);
+        reshape(transpose(nn.attention(%h, %h * 2f, tanh(%h), %m), axes=[0, 2, 1, 3]), newshape=[2, n, 4])";
+    for (body, narrows) in [
+        ("let %y = nn.dense(%x, %w) + %x; nn.layer_norm(%y * nn.gelu(%y), sum(%w, axis=[0]), sum(%w, axis=[1]))", true),
+        (attention, true),
+        ("let %y = sin(%x); %y + nn.matmul(%m, %y)", true),
+        ("let %y = nn.matmul(%m, %m); nn.matmul(%y + transpose(%y), %x)", true),
+        ("nn.attention(%x, %x, %x, causal=True)", false),
+        ("cumsum(%x, axis=1)", false),
+        ("reverse(%x, axis=1)", false),
+        ("nn.softmax(%x, axis=1)", false),
+        ("nn.avg_pool1d(%x, pool_size=[2], padding=[0, 1], layout=\"NWC\")", false),
+        ("reshape(transpose(%x, axes=[0, 2, 1]), newshape=[2, n, 4])", false),
+    ] {
+        for (size, index) in [("n", 0), ("n", -1), ("5", 3)] {
+            let module = parse(&format!(
+                "def @main(%x: Tensor[(2, {size}, 4), float32], %m: Tensor[({size}, {size}), float32], %w: Tensor[(4, 4), float32]) {{
+                   let %all = ({}); take(%all, {index}, axis=1, mode=\"wrap\")
+                 }}",
+                body.replace(" n,", &format!(" {size},"))
+            ));
+            let (early, inputs) =
+                (take_early(&module).unwrap(), [floats(1, &[2, 5, 4]), floats(2, &[5, 5]), floats(3, &[4, 4])]);
+            let main = early.function("main").unwrap();
+            assert_eq!(main.op(main.result()) == Some(&ops::SQUEEZE), narrows, "{body} at {size}");
+            let [found, expected] = [&early, &module].map(|module| evaluate(module, &inputs).unwrap());
+            same_results(&found, &expected, Tolerance::OfLargest(1e-6))
+                .unwrap_or_else(|error| panic!("{body}: {error}"));
+        }
+    }
+}
+
+#[test]
+fn a_position_is_taken_before_a_dropout_only_if_nobody_chose_its_key() {
+    for (key, narrows) in [("random.next_key()", true), ("random.fold_in(random.next_key(), 1)", false)] {
+        let module = parse(&format!(
+            "def @main(%x: Tensor[(n, 500), float32]) {{ take(random.dropout({key}, %x, 0.25f).0, 0, axis=0) }}"
+        ));
+        let early = take_early(&module).unwrap();
+        let main = early.function("main").unwrap();
+        assert_eq!(main.op(main.result()) == Some(&ops::SQUEEZE), narrows);
+        let row = run(&compile(&early), &[floats(1, &[6, 500])]).unwrap()[0].view().to_f64().unwrap();
+        assert!((90..160).contains(&row.iter().filter(|&&x| x == 0.0).count()));
+    }
+}
+
+#[test]
+fn a_tall_matmul_packs_its_weights_first() {
+    let module =
+        parse("def @main(%x: Tensor[(n, 9), float32], %w: Tensor[(20, 9), float32]) { nn.relu(nn.dense(%x, %w)) }");
+    for rows in [500, 1200] {
+        assert_agrees(&module, &compile(&module), &[floats(1, &[rows, 9]), floats(2, &[20, 9])]);
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod reduction;
 mod table;
 
 use irpass_kernels::fused::{Binary, Unary};
+use smallvec::SmallVec;
 
 pub use conversions::{Quantised, conversion, unpack};
 pub use elementwise::elementwise;
@@ -16,7 +17,7 @@ pub use quantised::quantised;
 pub use reduction::{mean, reduce, reduction, widened};
 pub use table::Table;
 
-use crate::exec::graph::{Graph, Kind, Operand, Value};
+use crate::exec::graph::{Graph, Kind, Node, Operand, Stage, Value};
 use crate::exec::kernel::FusedExpr;
 use crate::support::Result;
 use crate::tensor::DType;
@@ -33,7 +34,21 @@ pub fn apply(graph: &mut Graph, fused_expr: FusedExpr, operands: &[Value]) -> Va
     }
     let dtype =
         if matches!(fused_expr, FusedExpr::Compare(_)) { DType::Bool } else { operands[operands.len() - 1].dtype };
-    graph.elementwise(Kind::FusedExpr(fused_expr), operands, dtype)
+    let operands: SmallVec<[Value; 3]> = operands.iter().map(|operand| taken_anew(graph, operand)).collect();
+    graph.elementwise(Kind::FusedExpr(fused_expr), &operands, dtype)
+}
+
+/// Each reader takes rows for itself, since that costs less than storing them for another.
+fn taken_anew(graph: &mut Graph, value: &Value) -> Value {
+    let (source, mut value) = (&graph[value.at.node], value.clone());
+    if matches!(source.kind, Kind::FusedExpr(FusedExpr::TakeRows { .. }))
+        && source.stage == Stage::Run
+        && graph.is_whole(&value.at)
+    {
+        let Node { kind, operands, dtype, len, .. } = source.clone();
+        value.at.node = graph.add_unique(kind, operands, dtype, len);
+    }
+    value
 }
 
 pub fn cast(graph: &mut Graph, value: &Value, dtype: DType) -> Value {
