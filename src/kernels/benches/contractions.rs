@@ -50,6 +50,7 @@ const CONVOLUTIONS: &[[usize; 7]] = &[
     [1, 28, 128, 128, 3, 1, 1],
     [1, 14, 256, 256, 3, 1, 1],
     [1, 7, 512, 512, 3, 1, 1],
+    [1, 56, 64, 256, 1, 1, 1],
     [1, 56, 128, 128, 3, 2, 1],
     [1, 14, 512, 512, 3, 2, 1],
     [1, 28, 512, 1024, 1, 2, 1],
@@ -150,7 +151,10 @@ impl Bench {
     /// From bytes to bytes, with a scale and a bias for each channel.
     fn integers(&self, name: &str, shape: &ConvShape, multiply_adds: usize) {
         let (cx, conv, data) = (&self.cx, IntConv::new(&self.cx, shape), vec![1; shape.input_len()]);
-        let (weights, mut output) = (vec![1; shape.out_channels * shape.weights.output], vec![0; shape.output_len()]);
+        // As in trained layers, one pair in two hundred is large.
+        let weight = |at: usize| if (at / 2).is_multiple_of(199) { 100 } else { 1 };
+        let (weights, mut output) =
+            (Vec::from_iter((0..shape.out_channels * shape.weights.output).map(weight)), vec![0; shape.output_len()]);
         let [mut packed, mut scratch] = [conv.packed_bytes() / 4, conv.scratch_len()].map(Buffer::new);
         let (packed, scales) = (bytemuck::cast_slice_mut(packed.get()), vec![0.3f32; shape.out_channels]);
         conv.pack(cx, Bytes { bytes: &weights, is_signed: true }, &[0], packed);

@@ -19,6 +19,9 @@ pub(super) const MIN_LANES: usize = 8;
 /// With an outlier for more than one in so many weights, they would cost what the others save.
 const RARITY: usize = 160;
 
+/// The outliers that go through the rows together.
+const BATCH: usize = 32;
+
 /// An outlier is a word: its weight in the lowest byte, then its column, then its term.
 const COLUMN_SHIFT: usize = 8;
 const TERM_SHIFT: usize = COLUMN_SHIFT + CHUNK.ilog2() as usize;
@@ -86,17 +89,50 @@ impl<'a> Outliers<'a> {
     pub fn add<T: Term>(self, plan: &Plan, panel: usize, (window, rows): (&[T], &[usize]), sums: &mut [i32]) {
         // They are in the order of their terms, but for those of one row of the panel, which lies in one segment.
         let (mut segment, mut first, last_row) = (0, 0, rows.iter().copied().max().unwrap_or(0));
-        for (term, column, weight) in self.of(panel) {
-            while term >= first + plan.packing.run_len {
-                (segment, first) = (segment + 1, first + plan.packing.run_len);
+        let (mut outliers, sums) = (self.of(panel), &mut sums[..(rows.len() - 1) * CHUNK + plan.packing.width]);
+        loop {
+            let (mut batch, mut len) = ([(0, 0, 0); BATCH], 0);
+            for (term, column, weight) in outliers.by_ref().take(BATCH) {
+                while term >= first + plan.packing.run_len {
+                    (segment, first) = (segment + 1, first + plan.packing.run_len);
+                }
+                let at = plan.segments[segment] + term - first;
+                assert!(at + last_row < window.len() && column < plan.packing.width);
+                (batch[len], len) = ((at, column as u32, weight.into()), len + 1);
             }
-            let terms = &window[plan.segments[segment] + term - first..][..=last_row];
-            let sums = &mut sums[column..][..=(rows.len() - 1) * CHUNK];
-            for (index, &row) in rows.iter().enumerate() {
-                // SAFETY: both slices end with the last row.
-                let (sum, &term) = unsafe { (sums.get_unchecked_mut(index * CHUNK), terms.get_unchecked(row)) };
-                *sum = sum.wrapping_add(term.into() * i32::from(weight));
+            if len == 0 {
+                return;
             }
+            // A few rows at a time: down all of them, both operands would fall into the same few sets of the cache.
+            let (fours, rest) = rows.as_chunks::<4>();
+            // SAFETY: the last row was checked for each outlier.
+            unsafe {
+                for (index, rows) in fours.iter().enumerate() {
+                    add_batch(&batch[..len], window, rows, &mut sums[4 * index * CHUNK..]);
+                }
+                for (index, &row) in (4 * fours.len()..).zip(rest) {
+                    add_batch(&batch[..len], window, &[row], &mut sums[index * CHUNK..]);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each row must have each place of the `batch` in the window, and each of its columns in the sums.
+#[inline(always)]
+unsafe fn add_batch<T: Term, const R: usize>(
+    batch: &[(usize, u32, i32)],
+    window: &[T],
+    rows: &[usize; R],
+    sums: &mut [i32],
+) {
+    let rows = rows.map(|row| window.as_ptr().wrapping_add(row));
+    for &(at, column, weight) in batch {
+        for (index, row) in rows.iter().enumerate() {
+            // SAFETY: the contract is the caller's own.
+            let (sum, term) = unsafe { (sums.get_unchecked_mut(index * CHUNK + column as usize), *row.add(at)) };
+            *sum = sum.wrapping_add(term.into() * weight);
         }
     }
 }

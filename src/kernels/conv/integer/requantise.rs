@@ -1,4 +1,4 @@
-//! The usual epilogues, from sums to bytes, in one loop that keeps their parameters in registers.
+//! The usual epilogues, from sums to bytes, in one loop.
 //!
 //! It gives the bits that their steps would. Rounding keeps the order of numbers, so a clip is a narrower range.
 
@@ -132,61 +132,63 @@ impl<'a> Requantise<'a> {
     pub unsafe fn apply<S: Simd>(&self, simd: S, sums: &Sums, output: *mut u8) -> usize {
         let whole = sums.columns.len() - sums.columns.len() % S::LANES;
         assert!(sums.rows.len() * CHUNK <= sums.sums.len() && whole <= CHUNK);
-        macro_rules! columns {
+        macro_rules! rows {
             ($residual:expr, $divides:expr) => {
                 simd.vectorize(
                     #[inline(always)]
-                    || {
-                        for within in (0..whole).step_by(S::LANES) {
-                            // SAFETY: the sums were just checked, and the caller vouches for the place.
-                            unsafe { self.column(simd, sums, within, output, ($residual, $divides)) };
-                        }
-                    },
+                    // SAFETY: the sums were just checked, and the caller vouches for the place.
+                    || unsafe { self.rows(simd, sums, whole / S::LANES, output, ($residual, $divides)) },
                 )
             };
         }
         match self.residual {
-            Some(residual) => columns!(Some(residual), true),
-            None if self.rounding.scale == 1.0 => columns!(None, false),
-            None => columns!(None, true),
+            Some(residual) => rows!(Some(residual), true),
+            None if self.rounding.scale == 1.0 => rows!(None, false),
+            None => rows!(None, true),
         }
         whole
     }
 
     #[inline(always)]
-    unsafe fn column<S: Simd>(
+    unsafe fn rows<S: Simd>(
         &self,
         simd: S,
         sums: &Sums,
-        within: usize,
+        vectors: usize,
         output: *mut u8,
         (residual, divides): (Option<Residual>, bool),
     ) {
-        let (column, mut vectors) = (sums.columns.start + within, [simd.zero(); 3]);
-        for (vector, parameter) in vectors.iter_mut().zip(self.parameters) {
-            *vector = if let &[single] = parameter { simd.splat(single) } else { simd.load(&parameter[column..]) };
-        }
-        let ([addend, scale, bias], first) = (vectors, self.rounding);
-        let (shift, weight_points) = sums.corrections(simd, column);
-        let (shift, mut from) = (shift.int_sub(addend), sums.sums.as_ptr().wrapping_add(within));
-        for (&row, &total) in sums.rows.iter().zip(sums.row_totals) {
-            // SAFETY: the caller vouches for the sums and the place.
-            unsafe {
-                let mut sum = simd.read(from).int_sub(shift);
-                if let Some(weight_points) = weight_points {
-                    sum = sum.int_sub(weight_points.int_mul(simd.splat_bits(total as u32)));
-                }
-                let value = sum.int_to_float() * scale + bias;
-                let (mut steps, mut zero_point) = (first.steps(simd, value, divides), first.zero_point);
-                if let Some(Residual { own_scale, bytes, flip, scale, zero_point: point, rounding }) = residual {
-                    let other = simd.read_u8(bytes.as_ptr().add(row + column)) ^ simd.splat_bits(flip);
-                    let other = math::dequantize(other, simd.splat(scale), simd.splat_bits(point as u32));
-                    let value = steps.round_ties_even() * simd.splat(own_scale) + other;
-                    (steps, zero_point) = (rounding.steps(simd, value, true), rounding.zero_point);
-                }
-                steps.to_int().int_add(simd.splat_bits(zero_point as u32)).write_bytes(output.add(row + column));
+        // For each vector: what is taken from its sums, their scales, their biases, and the weights' zero points.
+        let (mut columns, first) = ([[simd.zero(); 4]; CHUNK / 4], self.rounding);
+        for (own, column) in columns[..vectors].iter_mut().zip(sums.columns.clone().step_by(S::LANES)) {
+            for (vector, parameter) in own.iter_mut().zip(self.parameters) {
+                *vector = if let &[single] = parameter { simd.splat(single) } else { simd.load(&parameter[column..]) };
             }
-            from = from.wrapping_add(CHUNK);
+            let (shift, weight_points) = sums.corrections(simd, column);
+            (own[0], own[3]) = (shift.int_sub(own[0]), weight_points.unwrap_or(simd.zero()));
+        }
+        let has_weight_points = sums.zero_points.is_some();
+        for (index, (&row, &total)) in sums.rows.iter().zip(sums.row_totals).enumerate() {
+            let (mut from, mut at) = (sums.sums.as_ptr().wrapping_add(index * CHUNK), row + sums.columns.start);
+            for &[shift, scale, bias, weight_points] in &columns[..vectors] {
+                // SAFETY: the caller vouches for the sums and the place.
+                unsafe {
+                    let mut sum = simd.read(from).int_sub(shift);
+                    if has_weight_points {
+                        sum = sum.int_sub(weight_points.int_mul(simd.splat_bits(total as u32)));
+                    }
+                    let value = sum.int_to_float() * scale + bias;
+                    let (mut steps, mut zero_point) = (first.steps(simd, value, divides), first.zero_point);
+                    if let Some(Residual { own_scale, bytes, flip, scale, zero_point: point, rounding }) = residual {
+                        let other = simd.read_u8(bytes.as_ptr().add(at)) ^ simd.splat_bits(flip);
+                        let other = math::dequantize(other, simd.splat(scale), simd.splat_bits(point as u32));
+                        let value = steps.round_ties_even() * simd.splat(own_scale) + other;
+                        (steps, zero_point) = (rounding.steps(simd, value, true), rounding.zero_point);
+                    }
+                    steps.to_int().int_add(simd.splat_bits(zero_point as u32)).write_bytes(output.add(at));
+                }
+                (from, at) = (from.wrapping_add(S::LANES), at + S::LANES);
+            }
         }
     }
 }
