@@ -1,8 +1,6 @@
 //! Integers of fewer than 8 bits, several to a byte with the first in the lowest bits. They have no data type: they are
 //! stored as `uint8`, and `qnn.unpack` gives each a byte of its own.
 
-use irpass_kernels::gemm::quantised::LEAST_ROUNDED;
-
 use super::{DequantizeAttrs, QNN_DEQUANTIZE};
 use crate::ir::{
     Application, Dim, Emitter, Expr, Interval, NodeTypes, OpClass, OpDef, Operation, Property, Size, TensorType, Tile,
@@ -45,6 +43,9 @@ pub static QNN_MATMUL_NBITS: OpDef = OpDef::defined("qnn.matmul_nbits", 3, OpCla
 const ZERO_POINTS: usize = 3;
 const BLOCK_INDICES: usize = 4;
 const BIAS: usize = 5;
+
+/// A block of data with no larger element is rounded to zeros: the inverse of its scale would overflow.
+const LEAST_ROUNDED: f32 = 1e-36;
 
 fn per_byte(bits: i64) -> Result<usize> {
     ensure!(matches!(bits, 2 | 4 | 8), Type, "`bits` must be 2, 4 or 8, not {bits}");

@@ -9,7 +9,6 @@ mod tests;
 use std::ops::Range;
 
 pub use pack::{QuantisedWeights, Sources};
-pub use rounded::LEAST_ROUNDED;
 
 use super::block::{PASS_STEPS, Rows, even_part, panel_width, part};
 use super::epilogue::Finish;

@@ -12,7 +12,7 @@ use crate::simd::{Dot, MAX_LANES, Simd, Vector, prefetch_far};
 use crate::{Context, dispatch};
 
 /// A block with no larger element is rounded to zeros: the inverse of its scale would overflow.
-pub const LEAST_ROUNDED: f32 = 1e-36;
+const LEAST_ROUNDED: f32 = 1e-36;
 
 /// The floats of a rounded block that come before its values.
 const HEADER: usize = 2;
